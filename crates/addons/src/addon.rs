@@ -7,8 +7,8 @@ use crate::digest::digest_of;
 use crate::hook::Hook;
 use crate::kinds::KindScopes;
 use crate::release::{Operation, ReleasePhase, Transition};
-use crate::role::{Event, ObjectRole};
-use crate::{Action, Change, ObjectRef, generated};
+use crate::role::{HookEvent, ObjectRole};
+use crate::{ObjectAction, ObjectChange, ObjectRef, generated};
 
 /// A named set of Kubernetes objects. It may hold Secrets, so it is not `Debug`.
 #[derive(Clone, Default)]
@@ -31,13 +31,15 @@ impl Addon {
     pub fn installed_objects(&self) -> impl Iterator<Item = &Value> {
         self.objects.iter().filter(|object| match ObjectRole::of(object) {
             ObjectRole::Ordinary => true,
-            ObjectRole::Hook(events) => events.contains(&Event::PreInstall) || events.contains(&Event::PostInstall),
+            ObjectRole::Hook(events) => {
+                events.contains(&HookEvent::PreInstall) || events.contains(&HookEvent::PostInstall)
+            }
             ObjectRole::Unused | ObjectRole::Unknown(_) => false,
         })
     }
 
     /// What an apply does in a cluster that does not exist yet.
-    pub fn changes_of_install(&self) -> anyhow::Result<Vec<Change>> {
+    pub fn changes_of_install(&self) -> anyhow::Result<Vec<ObjectChange>> {
         let install = Transition {
             addon: self.name.clone(),
             operation: Operation::Install,
@@ -45,9 +47,9 @@ impl Addon {
             digest: String::new(),
             hooks: Hook::all(&self.name, &self.objects, &KindScopes::offline(self.objects.iter()))?,
         };
-        let created = self.ordinary_objects(Operation::Install).map(|object| Change {
+        let created = self.ordinary_objects(Operation::Install).map(|object| ObjectChange {
             addon: self.name.clone(),
-            action: Action::Create,
+            action: ObjectAction::Create,
             object: ObjectRef::of(object),
             fields: Vec::new(),
         });
@@ -84,8 +86,8 @@ impl Addon {
     }
 }
 
-/// Whether an add-on may have to wait for pods, and so for [`Manager::apply_in_order`](crate::Manager::apply_in_order).
-pub fn may_be_deferred(addon: &keelyard_model::Addon) -> bool {
+/// Whether an add-on may have to wait for pods, and so for [`AddonManager::apply_in_order`](crate::Manager::apply_in_order).
+pub fn may_be_deferred(addon: &keelyard_model::RenderedAddon) -> bool {
     let mut objects = addon.objects.iter().chain(addon.upgrade_objects.iter().flatten());
     !addon.depends_on.is_empty() || objects.any(|object| ObjectRole::of(&object.value).is_hook())
 }

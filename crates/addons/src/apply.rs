@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use futures::future::join_all;
-use keelyard_kube::object::{condition, holds, is_being_deleted, text};
-use keelyard_kube::{Kind, Refusal, Scope, Write, is_transient, unreachable_webhook};
+use keelyard_kube::object::{condition, is_being_deleted, is_condition_true, text};
+use keelyard_kube::{Kind, ListScope, StatusError, WriteMode, is_transient, unreachable_webhook};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -17,7 +17,7 @@ use crate::inventory::Inventory;
 use crate::kinds::{is_built_in_group, served};
 use crate::restart::add_restarts;
 use crate::snapshot::AddonSnapshot;
-use crate::{Action, Addon, Change, FIELD_MANAGER, Manager, ObjectRef};
+use crate::{Addon, AddonManager, FIELD_MANAGER, ObjectAction, ObjectChange, ObjectRef};
 
 /// The server validates against a CRD's old schema for a moment after storing the new one.
 const SCHEMA_LAG: Duration = Duration::from_secs(3);
@@ -30,7 +30,7 @@ enum ApplyError {
 impl From<Error> for ApplyError {
     fn from(error: Error) -> Self {
         // The namespace may still be terminating, or a controller may not have created the pod's service account yet.
-        let is_early = Refusal::of(&error).is_some_and(|status| {
+        let is_early = StatusError::of(&error).is_some_and(|status| {
             status.code == 409
                 || ["being terminated", "error looking up service account"]
                     .iter()
@@ -41,13 +41,13 @@ impl From<Error> for ApplyError {
     }
 }
 
-impl Manager {
+impl AddonManager {
     /// Makes the cluster hold these add-ons' objects, and returns what changed. It neither prunes nor awaits rollouts.
     ///
-    /// It needs no node, so it defers every add-on that has to wait for pods to [`Manager::apply_in_order`].
+    /// It needs no node, so it defers every add-on that has to wait for pods to [`AddonManager::apply_in_order`].
     /// An object that would not change is not written.
     /// For up to `timeout`, it retries an object whose webhook, aggregated API or operator-created CRD is not up yet.
-    pub async fn apply(&self, addons: &[Addon], timeout: Duration) -> Result<Vec<Change>> {
+    pub async fn apply(&self, addons: &[Addon], timeout: Duration) -> Result<Vec<ObjectChange>> {
         let mut snapshot = self.observe(addons).await?;
         let deferred = snapshot.deferred(addons);
         if deferred.is_empty() {
@@ -69,7 +69,7 @@ impl Manager {
         addons: &[Addon],
         include: fn(&ObjectRef) -> bool,
         timeout: Duration,
-    ) -> Result<Vec<Change>> {
+    ) -> Result<Vec<ObjectChange>> {
         let pending = snapshot.during_apply(addons);
         self.record_with_retries(snapshot, &pending, timeout).await?;
         let mut missing = Vec::new();
@@ -92,7 +92,7 @@ impl Manager {
         addons: &[Addon],
         mut snapshot: AddonSnapshot,
         timeout: Duration,
-    ) -> Result<Vec<Change>> {
+    ) -> Result<Vec<ObjectChange>> {
         self.flag_restarts(&mut snapshot).await?;
         let mut unfinished = snapshot.during_apply(addons);
         self.record_with_retries(&mut snapshot, &unfinished, timeout).await?;
@@ -116,7 +116,7 @@ impl Manager {
                 inventory.needs_restart = false;
             }
             // The failure of the apply is the one to report, and the next apply corrects the inventories anyway.
-            let _ = snapshot.record(&self.api.with_retries_for(Duration::ZERO), &unfinished).await;
+            let _ = snapshot.record(&self.api.with_retry_timeout(Duration::ZERO), &unfinished).await;
             return Err(error);
         }
         Ok(changes)
@@ -126,7 +126,7 @@ impl Manager {
         &self,
         desired: &[DesiredObject],
         timeout: Duration,
-        changes: &mut Vec<Change>,
+        changes: &mut Vec<ObjectChange>,
     ) -> Result<()> {
         for stage in desired.chunk_by(|a, b| a.stage() == b.stage()).collect::<Vec<_>>() {
             let schema_changed = stage[0].stage() == ApplyStage::CustomResources
@@ -166,7 +166,7 @@ impl Manager {
         desired: &DesiredObject,
         deadline: Instant,
         schema_lag: Duration,
-    ) -> Result<Option<Change>, String> {
+    ) -> Result<Option<ObjectChange>, String> {
         // This loop waits for webhooks itself, against the caller's deadline.
         let manager = Self::new(self.api.without_webhook_retries());
         let started = Instant::now();
@@ -194,8 +194,8 @@ impl Manager {
         &self,
         desired: &DesiredObject,
         deadline: Instant,
-        replaced: &mut Option<Change>,
-    ) -> Result<Option<Change>, ApplyError> {
+        replaced: &mut Option<ObjectChange>,
+    ) -> Result<Option<ObjectChange>, ApplyError> {
         if desired.has_completed {
             return Ok(None);
         }
@@ -217,8 +217,8 @@ impl Manager {
                 self.await_established(id, live, deadline).await?;
                 return Ok(None);
             };
-            if change.action == Action::Replace {
-                self.api.delete_exactly(live).await?;
+            if change.action == ObjectAction::Replace {
+                self.api.delete_if_same_uid(live).await?;
                 *replaced = Some(change);
                 return Err(ApplyError::Transient(anyhow!("{id} is being replaced")));
             }
@@ -226,9 +226,9 @@ impl Manager {
 
         let body = desired.body(live.as_ref());
         if let Some(step) = live.as_ref().and_then(|live| recreate_strategy_step(desired, live)) {
-            self.api.apply(&step, FIELD_MANAGER, Write::Store).await?;
+            self.api.apply(&step, FIELD_MANAGER, WriteMode::Persist).await?;
         }
-        let applied = match self.api.apply(&body, FIELD_MANAGER, Write::Store).await {
+        let applied = match self.api.apply(&body, FIELD_MANAGER, WriteMode::Persist).await {
             // The server creates the `default` namespace itself, just after it starts.
             Err(error) if lacks_namespace(&error) && id.namespace == "default" => {
                 return Err(ApplyError::Transient(error));
@@ -241,21 +241,21 @@ impl Manager {
         };
         self.await_established(id, &applied, deadline).await?;
 
-        let Some(live) = live else { return Ok(Some(desired.change(Action::Create, Vec::new()))) };
+        let Some(live) = live else { return Ok(Some(desired.change(ObjectAction::Create, Vec::new()))) };
         let fields = changed_fields(&live, &applied);
-        Ok(desired.change_if_any(Action::Update, fields))
+        Ok(desired.change_if_any(ObjectAction::Update, fields))
     }
 
     /// Returns at once for an object that is not a CustomResourceDefinition.
     async fn await_established(&self, id: &ObjectRef, stored: &Value, deadline: Instant) -> Result<()> {
-        if !id.is(&Kind::CUSTOM_RESOURCE_DEFINITION) || holds(stored, "Established") {
+        if !id.is(&Kind::CUSTOM_RESOURCE_DEFINITION) || is_condition_true(stored, "Established") {
             return Ok(());
         }
         let timeout = deadline.saturating_duration_since(Instant::now());
-        let scope = Scope::all().named(&id.name);
+        let scope = ListScope::all().named(&id.name);
         let what = format!("{id} to be established");
         let established = |found: &[Value]| match found.first() {
-            Some(crd) if holds(crd, "Established") => Ok(()),
+            Some(crd) if is_condition_true(crd, "Established") => Ok(()),
             Some(crd) => {
                 let status = condition(crd, "NamesAccepted").map_or("no status", |names| text(&names["message"]));
                 Err(format!("{} is not established: {status}", id.name))

@@ -7,7 +7,7 @@ use keelyard_kube::object::{name, namespace, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::role::Event;
+use crate::role::HookEvent;
 
 /// Names one object. It displays as `Deployment kube-system/coredns`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,18 +64,18 @@ impl fmt::Display for ObjectRef {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum ObjectAction {
     Create,
     Update,
     /// A Job is deleted and created again.
     Replace,
     Delete,
-    RunHook(Event),
+    RunHook(HookEvent),
 }
 
 /// One field's values as they may be shown: compact JSON, shortened, or `(hidden)`. `None` means absent.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FieldChange {
+pub struct ObjectFieldChange {
     /// Such as `spec.template.spec.containers[0].image`.
     pub path: String,
     pub from: Option<String>,
@@ -83,25 +83,28 @@ pub struct FieldChange {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Change {
+pub struct ObjectChange {
     pub addon: String,
-    pub action: Action,
+    pub action: ObjectAction,
     pub object: ObjectRef,
     /// Empty unless the action is an update or a replacement.
-    pub fields: Vec<FieldChange>,
+    pub fields: Vec<ObjectFieldChange>,
 }
 
-impl Change {
+impl ObjectChange {
     /// Adds fields to an object's change, or else adds an update of the object.
-    pub(crate) fn add_fields(changes: &mut Vec<Self>, addon: &str, object: &ObjectRef, fields: Vec<FieldChange>) {
+    pub(crate) fn add_fields(changes: &mut Vec<Self>, addon: &str, object: &ObjectRef, fields: Vec<ObjectFieldChange>) {
         if fields.is_empty() {
             return;
         }
         match changes.iter_mut().find(|change| change.object == *object) {
             Some(change) => change.fields.extend(fields),
-            None => {
-                changes.push(Self { addon: addon.to_owned(), action: Action::Update, object: object.clone(), fields })
-            }
+            None => changes.push(Self {
+                addon: addon.to_owned(),
+                action: ObjectAction::Update,
+                object: object.clone(),
+                fields,
+            }),
         }
     }
 }
@@ -122,6 +125,6 @@ impl fmt::Display for KeptObject {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AddonChanges {
-    pub changes: Vec<Change>,
+    pub changes: Vec<ObjectChange>,
     pub kept: Vec<KeptObject>,
 }

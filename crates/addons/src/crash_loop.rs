@@ -84,7 +84,8 @@ fn restarts(pod: &Pod) -> Option<Restarts> {
         return None;
     }
     pod::unready_containers(pod).find_map(|container| {
-        let is_down = pod::exit(container).is_some() || pod::waiting_reason(container) == Some("CrashLoopBackOff");
+        let is_down =
+            pod::terminated_state(container).is_some() || pod::waiting_reason(container) == Some("CrashLoopBackOff");
         // A container that was restarted before and now waits for its image is not exiting.
         let has_exited = is_down || (container.restart_count > 0 && pod::waiting_reason(container).is_none());
         has_exited.then(|| Restarts { pod_uid: pod.metadata.uid.clone(), count: container.restart_count, is_down })

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::digest::digest_of;
 use crate::kinds::{KindScopes, is_built_in_group};
 use crate::role::ObjectRole;
-use crate::{Action, Change, FieldChange, ObjectRef};
+use crate::{ObjectAction, ObjectChange, ObjectFieldChange, ObjectRef};
 
 pub(crate) const TTL_FIELD: &str = "ttlSecondsAfterFinished";
 
@@ -132,12 +132,12 @@ impl DesiredObject {
         body
     }
 
-    pub(crate) fn change(&self, action: Action, fields: Vec<FieldChange>) -> Change {
-        Change { addon: self.addon().to_owned(), action, object: self.id.clone(), fields }
+    pub(crate) fn change(&self, action: ObjectAction, fields: Vec<ObjectFieldChange>) -> ObjectChange {
+        ObjectChange { addon: self.addon().to_owned(), action, object: self.id.clone(), fields }
     }
 
     /// Returns `None` if no field changes.
-    pub(crate) fn change_if_any(&self, action: Action, fields: Vec<FieldChange>) -> Option<Change> {
+    pub(crate) fn change_if_any(&self, action: ObjectAction, fields: Vec<ObjectFieldChange>) -> Option<ObjectChange> {
         if fields.is_empty() { None } else { Some(self.change(action, fields)) }
     }
 }

@@ -7,7 +7,7 @@ use keelyard_kube::object::items;
 use serde_json::Value;
 
 use crate::secrets::redaction::HIDDEN;
-use crate::{FIELD_MANAGER, FieldChange, ObjectRef, generated, secrets};
+use crate::{FIELD_MANAGER, ObjectFieldChange, ObjectRef, generated, secrets};
 
 const BOOKKEEPING: [&str; 5] =
     ["/apiVersion", "/status", "/metadata/managedFields", "/metadata/resourceVersion", "/metadata/generation"];
@@ -52,14 +52,14 @@ fn descend<'a>(here: Difference<'a>, found: &mut Vec<Difference<'a>>) {
 }
 
 /// Compares the live object with the object as the server would store it.
-pub(crate) fn changed_fields(live: &Value, next: &Value) -> Vec<FieldChange> {
+pub(crate) fn changed_fields(live: &Value, next: &Value) -> Vec<ObjectFieldChange> {
     describe(differences(live, next), live, next)
 }
 
 /// Estimates the changed fields when the server cannot say what it would store.
 ///
 /// A field that only `live` has may be a default or someone else's, so it counts only if an earlier apply set it.
-pub(crate) fn unsatisfied_fields(live: &Value, desired: &Value) -> Vec<FieldChange> {
+pub(crate) fn unsatisfied_fields(live: &Value, desired: &Value) -> Vec<ObjectFieldChange> {
     describe(unsatisfied(live, desired), live, desired)
 }
 
@@ -136,21 +136,25 @@ fn names_item(key: &str, item: &Value) -> bool {
     name.and_then(|name| serde_json::from_str(name).ok()).is_some_and(|name| is_satisfied(item, &name))
 }
 
-fn describe(differences: Vec<Difference<'_>>, live: &Value, object: &Value) -> Vec<FieldChange> {
+fn describe(differences: Vec<Difference<'_>>, live: &Value, object: &Value) -> Vec<ObjectFieldChange> {
     let is_secret = ObjectRef::of(object).is(&Kind::SECRET);
     let generated = generated::pointers(object);
     let secret_fields = secrets::fields::pointers(live, object);
     let describe_one = |Difference { pointer, path, old, new }: Difference<'_>| {
         // Below a secret field, even a key may be secret.
         if let Some(field) = secret_fields.iter().find(|field| is_within(&pointer, field) && pointer != **field) {
-            return FieldChange { path: path_of(field), from: Some(HIDDEN.to_owned()), to: Some(HIDDEN.to_owned()) };
+            return ObjectFieldChange {
+                path: path_of(field),
+                from: Some(HIDDEN.to_owned()),
+                to: Some(HIDDEN.to_owned()),
+            };
         }
         // kubectl copies a Secret's data into an annotation, so only labels are safe to show.
         let is_secret_content = is_secret && !is_within(&pointer, "/metadata/labels");
         let overlaps = |field: &String| is_within(field, &pointer) || is_within(&pointer, field);
         if is_secret_content || generated.iter().chain(&secret_fields).any(overlaps) {
             let mask = |_| HIDDEN.to_owned();
-            return FieldChange { path, from: old.map(mask), to: new.map(mask) };
+            return ObjectFieldChange { path, from: old.map(mask), to: new.map(mask) };
         }
         let old = old.map(Value::to_string);
         let new = new.map(Value::to_string);
@@ -159,10 +163,10 @@ fn describe(differences: Vec<Difference<'_>>, live: &Value, object: &Value) -> V
             _ => 0,
         };
         let shorten = |value: String| excerpt(&value, common_prefix);
-        FieldChange { path, from: old.map(shorten), to: new.map(shorten) }
+        ObjectFieldChange { path, from: old.map(shorten), to: new.map(shorten) }
     };
     let changed = differences.into_iter().filter(|difference| !is_bookkeeping(difference));
-    let mut fields: Vec<FieldChange> = changed.map(describe_one).collect();
+    let mut fields: Vec<ObjectFieldChange> = changed.map(describe_one).collect();
     fields.dedup();
     fields
 }
@@ -198,7 +202,8 @@ mod tests {
     #[test]
     fn names_the_field_and_ignores_bookkeeping() {
         let version = |n: u8| json!({"metadata": {"generation": n}, "spec": {"ports": [{"port": n}]}, "status": n});
-        let expected = FieldChange { path: "spec.ports[0].port".into(), from: Some("1".into()), to: Some("2".into()) };
+        let expected =
+            ObjectFieldChange { path: "spec.ports[0].port".into(), from: Some("1".into()), to: Some("2".into()) };
         assert_eq!(changed_fields(&version(1), &version(2)), [expected]);
     }
 

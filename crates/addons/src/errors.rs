@@ -2,7 +2,7 @@
 
 use anyhow::{Error, Result, bail};
 use keelyard_kube::object::text;
-use keelyard_kube::{Kind, Refusal};
+use keelyard_kube::{Kind, StatusError};
 
 use crate::desired::DesiredObject;
 use crate::kinds::is_built_in_group;
@@ -19,13 +19,13 @@ pub(crate) fn is_immutable(error: &Error) -> bool {
         "updates to statefulset spec",
         "updates to parameters are forbidden",
     ];
-    Refusal::of(error)
+    StatusError::of(error)
         .is_some_and(|status| status.code == 422 && PHRASES.iter().any(|phrase| status.message.contains(phrase)))
 }
 
 /// Whether the object itself is at fault, whatever else the cluster has or lacks.
 pub(crate) fn is_malformed(error: &Error) -> bool {
-    Refusal::of(error).is_some_and(|status| {
+    StatusError::of(error).is_some_and(|status| {
         // A port or an address may be held by an object that is about to change.
         (matches!(status.code, 400 | 413 | 422) && !status.message.contains("already allocated"))
             || status.message.contains("failed to create typed patch")
@@ -34,7 +34,7 @@ pub(crate) fn is_malformed(error: &Error) -> bool {
 }
 
 pub(crate) fn lacks_namespace(error: &Error) -> bool {
-    Refusal::of(error).is_some_and(|status| status.code == 404 && status.message.starts_with("namespaces "))
+    StatusError::of(error).is_some_and(|status| status.code == 404 && status.message.starts_with("namespaces "))
 }
 
 pub(crate) fn unknown_kind(desired: &DesiredObject) -> Error {

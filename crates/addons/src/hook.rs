@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::desired::{DesiredObject, is_managed};
 use crate::kinds::KindScopes;
-use crate::role::{Event, ObjectRole, annotation_list};
+use crate::role::{HookEvent, ObjectRole, annotation_list};
 
 const WEIGHT_ANNOTATION: &str = "helm.sh/hook-weight";
 const POLICY_ANNOTATION: &str = "helm.sh/hook-delete-policy";
@@ -28,7 +28,7 @@ pub(crate) enum HookOutcome {
 #[derive(Clone)]
 pub(crate) struct Hook {
     pub desired: DesiredObject,
-    pub events: Vec<Event>,
+    pub events: Vec<HookEvent>,
 }
 
 impl Hook {
@@ -124,7 +124,7 @@ pub(crate) mod tests {
         let role = |events| ObjectRole::of(&hook_object("Job", "a", events));
         assert_eq!(
             role(" Pre-Upgrade ,pre-install,test"),
-            ObjectRole::Hook(vec![Event::PreInstall, Event::PreUpgrade])
+            ObjectRole::Hook(vec![HookEvent::PreInstall, HookEvent::PreUpgrade])
         );
         assert_eq!(role("test-success, post-rollback"), ObjectRole::Unused);
         assert_eq!(role("pre-upgade"), ObjectRole::Unknown("pre-upgade".to_owned()));

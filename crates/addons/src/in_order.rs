@@ -17,10 +17,10 @@ use crate::errors::all_or_errors;
 use crate::order::{self, DependencyGraph};
 use crate::run_hooks::{HookRunner, NetworkReady};
 use crate::snapshot::AddonSnapshot;
-use crate::{Addon, Change, Manager};
+use crate::{Addon, AddonManager, ObjectChange};
 
 struct OrderedApply<'a, N> {
-    manager: &'a Manager,
+    manager: &'a AddonManager,
     addons: &'a [Addon],
     may_prune: bool,
     timeout: Duration,
@@ -32,8 +32,8 @@ struct OrderedApply<'a, N> {
     results_by_addon: BTreeMap<&'a str, watch::Sender<Option<bool>>>,
 }
 
-impl Manager {
-    /// Applies the add-ons that [`Manager::apply`] has deferred, with their hooks, and returns what changed.
+impl AddonManager {
+    /// Applies the add-ons that [`AddonManager::apply`] has deferred, with their hooks, and returns what changed.
     ///
     /// `network` resolves once the pod network and DNS work. It is awaited only if a hook needs them.
     /// `timeout` applies to each hook, and to the rollout of an add-on's dependencies.
@@ -44,7 +44,7 @@ impl Manager {
         may_prune: bool,
         timeout: Duration,
         network: impl Future<Output = Result<()>>,
-    ) -> Result<Vec<Change>> {
+    ) -> Result<Vec<ObjectChange>> {
         let snapshot = self.observe(addons).await?;
         let run = OrderedApply {
             manager: self,
@@ -63,13 +63,13 @@ impl Manager {
 }
 
 impl<N: NetworkReady> OrderedApply<'_, N> {
-    async fn apply_and_notify(&self, addon: &Addon) -> Result<Vec<Change>, String> {
+    async fn apply_and_notify(&self, addon: &Addon) -> Result<Vec<ObjectChange>, String> {
         let result = self.apply(addon).await;
         self.results_by_addon[addon.name.as_str()].send_replace(Some(result.is_ok()));
         result.map_err(|error| format!("{error:#}"))
     }
 
-    async fn apply(&self, addon: &Addon) -> Result<Vec<Change>> {
+    async fn apply(&self, addon: &Addon) -> Result<Vec<ObjectChange>> {
         let name = addon.name.as_str();
         let mut changes = Vec::new();
         if self.deferred.contains(name) {
@@ -113,7 +113,7 @@ impl<N: NetworkReady> OrderedApply<'_, N> {
             .with_context(|| format!("add-on {name} is not applied, since one that it depends on is not rolled out"))
     }
 
-    async fn apply_with_hooks(&self, addon: &Addon) -> Result<Vec<Change>> {
+    async fn apply_with_hooks(&self, addon: &Addon) -> Result<Vec<ObjectChange>> {
         let manager = self.manager;
         let own = slice::from_ref(addon);
         let mut snapshot = manager.observe(own).await?;
@@ -136,7 +136,7 @@ impl<N: NetworkReady> OrderedApply<'_, N> {
         Ok(changes)
     }
 
-    async fn prune_dropped(&self, name: &str) -> Result<Vec<Change>> {
+    async fn prune_dropped(&self, name: &str) -> Result<Vec<ObjectChange>> {
         if !self.may_prune {
             return Ok(Vec::new());
         }

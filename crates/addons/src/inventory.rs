@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_kube::object::{full_name, text};
-use keelyard_kube::{Api, Kind, Scope, Write};
+use keelyard_kube::{Api, Kind, ListScope, WriteMode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -77,7 +77,7 @@ impl Inventory {
     }
 
     pub(crate) async fn read_all(api: &Api) -> Result<Vec<Self>> {
-        let secrets = api.list(&Kind::SECRET, &Scope::namespace(NAMESPACE).labels(LABEL)).await?;
+        let secrets = api.list(&Kind::SECRET, &ListScope::namespace(NAMESPACE).labels(LABEL)).await?;
         secrets.iter().map(Self::from_secret).collect()
     }
 
@@ -108,7 +108,7 @@ impl Inventory {
             "metadata": {"namespace": NAMESPACE, "name": secret_name(&self.addon), "labels": {LABEL: "addon"}},
             "data": {"inventory": BASE64_STANDARD.encode(content)},
         });
-        let written = api.apply(&secret, FIELD_MANAGER, Write::Store).await;
+        let written = api.apply(&secret, FIELD_MANAGER, WriteMode::Persist).await;
         written.map(drop).with_context(|| format!("cannot record the objects of add-on {}", self.addon))
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::try_join_all;
 use keelyard_kube::object::text;
-use keelyard_kube::{Api, Kind, Refusal, Scope};
+use keelyard_kube::{Api, Kind, ListScope, StatusError};
 use serde_json::Value;
 
 use crate::ObjectRef;
@@ -61,11 +61,11 @@ impl KindScopes {
 /// Looks up the object's kind. Returns `None` if it is not served, which includes an aggregated API whose server is not
 /// up.
 pub(crate) async fn served(api: &Api, id: &ObjectRef) -> Result<Option<Kind>> {
-    let error = match api.with_retries_for(Duration::ZERO).find_kind(&id.api_version, &id.kind).await {
+    let error = match api.with_retry_timeout(Duration::ZERO).find_kind(&id.api_version, &id.kind).await {
         Ok(found) => return Ok(found),
         Err(error) => error,
     };
-    let is_unavailable = Refusal::of(&error).is_some_and(|status| status.code == 503);
+    let is_unavailable = StatusError::of(&error).is_some_and(|status| status.code == 503);
     if is_unavailable && aggregated_versions(api).await?.contains(&id.api_version) {
         return Ok(None);
     }
@@ -74,7 +74,7 @@ pub(crate) async fn served(api: &Api, id: &ObjectRef) -> Result<Option<Kind>> {
 
 /// The `apiVersion`s that a pod serves. They can be down for long while the API server is healthy.
 pub(crate) async fn aggregated_versions(api: &Api) -> Result<BTreeSet<String>> {
-    let services = api.list(&Kind::API_SERVICE, &Scope::all()).await?;
+    let services = api.list(&Kind::API_SERVICE, &ListScope::all()).await?;
     let specs = services.iter().map(|service| &service["spec"]).filter(|spec| spec["service"].is_object());
     Ok(specs.map(|spec| format!("{}/{}", text(&spec["group"]), text(&spec["version"]))).collect())
 }

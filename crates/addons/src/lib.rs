@@ -1,7 +1,7 @@
 //! Reads, applies, awaits and prunes add-ons.
 //!
-//! The usual order is [`Manager::update_webhooks`], then [`Manager::apply`] in one call or several, then
-//! [`Manager::apply_in_order`] once pods can run, then [`Manager::prune`] with the whole list, then [`Manager::wait`].
+//! The usual order is [`AddonManager::update_webhooks`], then [`AddonManager::apply`] in one call or several, then
+//! [`AddonManager::apply_in_order`] once pods can run, then [`AddonManager::prune`] with the whole list, then [`AddonManager::wait`].
 //! Pruning comes before waiting because a dropped workload may hold a port that a new one needs.
 //!
 //! [`sources`] reads manifests, kustomizations and charts without a cluster. For the rest, start reading at `snapshot`,
@@ -39,10 +39,10 @@ mod wait;
 mod webhooks;
 
 pub use addon::{Addon, may_be_deferred};
-pub use change::{Action, AddonChanges, Change, FieldChange, KeptObject, ObjectRef};
+pub use change::{AddonChanges, KeptObject, ObjectAction, ObjectChange, ObjectFieldChange, ObjectRef};
+pub use manager::AddonManager;
 use manager::FIELD_MANAGER;
-pub use manager::Manager;
 pub use plan::{AddonPlan, DryRunResult};
 pub use prune_plan::is_prunable;
-pub use role::Event;
+pub use role::HookEvent;
 pub use rollout::AddonStatus;

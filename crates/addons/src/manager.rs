@@ -7,12 +7,12 @@ pub(crate) const FIELD_MANAGER: &str = "keelyard";
 
 /// Converges one cluster's add-ons. It keeps all its state in the cluster.
 #[derive(Clone)]
-pub struct Manager {
+pub struct AddonManager {
     pub(crate) api: Api,
     pub(crate) has_load_balancers: bool,
 }
 
-impl Manager {
+impl AddonManager {
     pub fn new(api: Api) -> Self {
         Self { api, has_load_balancers: false }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Error, Result, anyhow};
 use futures::future::join_all;
 use keelyard_kube::object::{is_being_deleted, text};
-use keelyard_kube::{Kind, Refusal, Write, is_transient, unreachable_webhook};
+use keelyard_kube::{Kind, StatusError, WriteMode, is_transient, unreachable_webhook};
 use serde_json::{Value, json};
 
 use crate::desired::{ApplyStage, DesiredObject};
@@ -18,7 +18,7 @@ use crate::prune_plan::PrunePlan;
 use crate::release::Transition;
 use crate::restart::add_restarts;
 use crate::webhooks::{EarlyUpdate, is_webhook_configuration};
-use crate::{Action, Addon, Change, FIELD_MANAGER, KeptObject, Manager, ObjectRef};
+use crate::{Addon, AddonManager, FIELD_MANAGER, KeptObject, ObjectAction, ObjectChange, ObjectRef};
 
 /// How often to reread an object that a controller changed between the read and the dry run.
 const REREADS: usize = 3;
@@ -35,31 +35,32 @@ pub struct DryRunResult {
 /// What applying and pruning would do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AddonPlan {
-    pub changes: Vec<Change>,
+    pub changes: Vec<ObjectChange>,
     pub kept: Vec<KeptObject>,
     changes_inventories: bool,
 }
 
 impl AddonPlan {
-    /// Whether [`Manager::apply`] and [`Manager::prune`] would write nothing, not even an inventory.
-    pub fn is_settled(&self) -> bool {
+    /// Whether [`AddonManager::apply`] and [`AddonManager::prune`] would write nothing, not even an inventory.
+    pub fn is_up_to_date(&self) -> bool {
         self.changes.is_empty() && !self.changes_inventories
     }
 
-    /// Leaves out what [`Manager::prune`] would do.
-    pub fn leave_out_pruning(&mut self) {
+    /// Leaves out what [`AddonManager::prune`] would do.
+    pub fn remove_pruning(&mut self) {
         self.changes.retain(|change| match change.action {
-            Action::Delete => false,
-            Action::RunHook(event) => !event.is_delete_event(),
-            Action::Create | Action::Update | Action::Replace => true,
+            ObjectAction::Delete => false,
+            ObjectAction::RunHook(event) => !event.is_delete_event(),
+            ObjectAction::Create | ObjectAction::Update | ObjectAction::Replace => true,
         });
         self.kept.clear();
     }
 
-    /// Whether a webhook configuration that exists is changed or deleted, which [`Manager::update_webhooks`] does
+    /// Whether a webhook configuration that exists is changed or deleted, which [`AddonManager::update_webhooks`] does
     /// first.
     pub fn changes_webhooks(&self) -> bool {
-        let existing = self.changes.iter().filter(|change| matches!(change.action, Action::Update | Action::Delete));
+        let existing =
+            self.changes.iter().filter(|change| matches!(change.action, ObjectAction::Update | ObjectAction::Delete));
         existing.map(|change| &change.object).any(is_webhook_configuration)
     }
 }
@@ -77,18 +78,18 @@ pub(crate) struct DetailedPlan {
 
 /// What an apply would do to one object.
 pub(crate) struct Preview {
-    pub change: Option<Change>,
+    pub change: Option<ObjectChange>,
     /// The webhook that could not be called, so that the change is an estimate.
     blocked_by: Option<String>,
 }
 
-impl From<Option<Change>> for Preview {
-    fn from(change: Option<Change>) -> Self {
+impl From<Option<ObjectChange>> for Preview {
+    fn from(change: Option<ObjectChange>) -> Self {
         Self { change, blocked_by: None }
     }
 }
 
-impl Manager {
+impl AddonManager {
     /// What applying and pruning with this whole list would do, drift included.
     ///
     /// It fails, with every reason at once, if the server would refuse an object.
@@ -189,7 +190,7 @@ impl Manager {
             let next = match self.dry_run_apply(&body).await {
                 Ok(next) => next,
                 Err(error) if needs_replacing(desired, &live, &error) => {
-                    return Ok(Some(desired.change(Action::Replace, unsatisfied_fields(&live, &body))).into());
+                    return Ok(Some(desired.change(ObjectAction::Replace, unsatisfied_fields(&live, &body))).into());
                 }
                 Err(error) if is_malformed(&error) || is_transient(&error) => return Err(error),
                 // The cause may be a webhook that is down, which the apply may be about to repair.
@@ -201,7 +202,8 @@ impl Manager {
             let fields = changed_fields(&live, &next);
             let is_stale = live["metadata"]["resourceVersion"] != next["metadata"]["resourceVersion"];
             if fields.is_empty() || !is_stale || rereads.next().is_none() {
-                let action = if must_run_again(desired, &live, &fields) { Action::Replace } else { Action::Update };
+                let action =
+                    if must_run_again(desired, &live, &fields) { ObjectAction::Replace } else { ObjectAction::Update };
                 return Ok(desired.change_if_any(action, fields).into());
             }
             match self.live(&desired.id).await? {
@@ -220,7 +222,9 @@ impl Manager {
         let results = join_all(desired.iter().map(|desired| self.validate(desired))).await;
         let results = desired.iter().zip(results).map(|(desired, result)| match result {
             Ok(None) => Ok(None),
-            Ok(Some(blocker)) if Refusal::of(&blocker).is_none() => Ok(Some((desired.id.clone(), blocker.to_string()))),
+            Ok(Some(blocker)) if StatusError::of(&blocker).is_none() => {
+                Ok(Some((desired.id.clone(), blocker.to_string())))
+            }
             Ok(Some(error)) => Ok(Some((desired.id.clone(), explain(desired, &error)))),
             Err(error) => Err(explain(desired, &error)),
         });
@@ -246,19 +250,19 @@ impl Manager {
         match result {
             Ok(_) => Ok(None),
             Err(error) if is_malformed(&error) => Err(error),
-            Err(error) if Refusal::of(&error).is_some() && !is_transient(&error) => Ok(Some(error)),
+            Err(error) if StatusError::of(&error).is_some() && !is_transient(&error) => Ok(Some(error)),
             Err(error) => Err(error),
         }
     }
 
     pub(crate) async fn dry_run_apply(&self, body: &Value) -> Result<Value> {
-        self.api.without_webhook_retries().apply(body, FIELD_MANAGER, Write::DryRun).await
+        self.api.without_webhook_retries().apply(body, FIELD_MANAGER, WriteMode::DryRun).await
     }
 }
 
 /// The change as far as it can be told without the server.
-fn estimate(desired: &DesiredObject, live: Option<&Value>) -> Option<Change> {
-    let Some(live) = live else { return Some(desired.change(Action::Create, Vec::new())) };
+fn estimate(desired: &DesiredObject, live: Option<&Value>) -> Option<ObjectChange> {
+    let Some(live) = live else { return Some(desired.change(ObjectAction::Create, Vec::new())) };
     let fields = unsatisfied_fields(live, &desired.body(Some(live)));
-    desired.change_if_any(Action::Update, fields)
+    desired.change_if_any(ObjectAction::Update, fields)
 }

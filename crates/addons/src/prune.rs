@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::{join_all, try_join_all};
 use keelyard_kube::object::{full_name, items, name};
-use keelyard_kube::{Kind, Scope};
+use keelyard_kube::{Kind, ListScope};
 use serde_json::Value;
 
 use crate::desired::ApplyStage;
@@ -18,9 +18,9 @@ use crate::release::Transition;
 use crate::rollout::pods_of;
 use crate::run_hooks::{HookRunner, ready_network};
 use crate::snapshot::AddonSnapshot;
-use crate::{Addon, AddonChanges, Change, Manager};
+use crate::{Addon, AddonChanges, AddonManager, ObjectChange};
 
-impl Manager {
+impl AddonManager {
     /// Deletes objects dropped from these add-ons, and removes every add-on that is not in the list.
     ///
     /// An add-on is removed between its delete hooks, and before those that it depends on.
@@ -67,7 +67,7 @@ impl Manager {
         snapshot: &AddonSnapshot,
         removals: &[Transition],
         timeout: Duration,
-    ) -> Result<Vec<Change>> {
+    ) -> Result<Vec<ObjectChange>> {
         let runners: Vec<_> = (removals.iter())
             .filter(|removal| wave.contains(removal.addon.as_str()))
             .map(|transition| HookRunner { manager: self, transition, network: ready_network(), timeout })
@@ -84,13 +84,13 @@ impl Manager {
         Ok(changes)
     }
 
-    /// Deletes what one add-on has dropped, ahead of [`Manager::prune`]. `addons` is the whole list.
+    /// Deletes what one add-on has dropped, ahead of [`AddonManager::prune`]. `addons` is the whole list.
     pub(crate) async fn prune_dropped_from(
         &self,
         addon: &str,
         addons: &[Addon],
         timeout: Duration,
-    ) -> Result<Vec<Change>> {
+    ) -> Result<Vec<ObjectChange>> {
         if Inventory::read(&self.api, addon).await?.dropped.is_empty() {
             return Ok(Vec::new());
         }
@@ -104,7 +104,7 @@ impl Manager {
         Ok(changes)
     }
 
-    async fn delete_all(&self, to_delete: &[&DroppedObject], timeout: Duration) -> Result<Vec<Change>> {
+    async fn delete_all(&self, to_delete: &[&DroppedObject], timeout: Duration) -> Result<Vec<ObjectChange>> {
         for stage in to_delete.chunk_by(|a, b| ApplyStage::of(&a.id) == ApplyStage::of(&b.id)).collect::<Vec<_>>() {
             try_join_all(stage.iter().map(|dropped| self.delete(dropped, timeout)).collect::<Vec<_>>()).await?;
         }
@@ -113,7 +113,7 @@ impl Manager {
 
     async fn delete(&self, dropped: &DroppedObject, timeout: Duration) -> Result<()> {
         let DroppedObject { addon, id, live, .. } = dropped;
-        self.api.delete_exactly(live).await.with_context(|| format!("add-on {addon}"))?;
+        self.api.delete_if_same_uid(live).await.with_context(|| format!("add-on {addon}"))?;
         // The operator that runs the finalizers is deleted next.
         if ApplyStage::of(id) == ApplyStage::CustomResources {
             self.await_gone(dropped, timeout).await?;
@@ -129,7 +129,7 @@ impl Manager {
         if items(&live["metadata"]["finalizers"]).is_empty() && !id.is(&Kind::POD) {
             return Ok(());
         }
-        let scope = Scope::namespace(&id.namespace).named(&id.name);
+        let scope = ListScope::namespace(&id.namespace).named(&id.name);
         let what = format!("{id} of add-on {addon} to be deleted");
         let is_gone = |found: &[Value]| match found.iter().find(|object| uid(object) == uid(live)) {
             None => Ok(()),
@@ -178,7 +178,7 @@ fn must_be_gone(addon: &str, snapshot: &AddonSnapshot, removals: &[Transition]) 
     has_post_hooks || !order::reachable(&recorded_dependencies(snapshot), addon).is_empty()
 }
 
-fn flatten(results: Vec<Result<Vec<Change>>>) -> Result<Vec<Change>> {
+fn flatten(results: Vec<Result<Vec<ObjectChange>>>) -> Result<Vec<ObjectChange>> {
     let results = results.into_iter().map(|result| result.map_err(|error| format!("{error:#}")));
     Ok(all_or_errors(results)?.concat())
 }

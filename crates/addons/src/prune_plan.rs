@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::try_join_all;
 use keelyard_kube::object::{is_being_deleted, items, text};
-use keelyard_kube::{Kind, Scope};
+use keelyard_kube::{Kind, ListScope};
 use serde_json::Value;
 
 use crate::desired::{ApplyStage, is_managed};
@@ -16,7 +16,7 @@ use crate::inventory::Inventory;
 use crate::kinds::{aggregated_versions, is_system_namespace, served_in_any_version};
 use crate::release::{AddonRelease, Transition};
 use crate::snapshot::AddonSnapshot;
-use crate::{Action, AddonChanges, Change, KeptObject, Manager, ObjectRef};
+use crate::{AddonChanges, AddonManager, KeptObject, ObjectAction, ObjectChange, ObjectRef};
 
 /// A dropped object that is still in the cluster.
 pub(crate) struct DroppedObject {
@@ -40,9 +40,13 @@ enum PruneAction {
 
 impl DroppedObject {
     /// `None` if the deletion has begun already.
-    pub(crate) fn deletion(&self) -> Option<Change> {
-        let change =
-            Change { addon: self.addon.clone(), action: Action::Delete, object: self.id.clone(), fields: Vec::new() };
+    pub(crate) fn deletion(&self) -> Option<ObjectChange> {
+        let change = ObjectChange {
+            addon: self.addon.clone(),
+            action: ObjectAction::Delete,
+            object: self.id.clone(),
+            fields: Vec::new(),
+        };
         (!is_being_deleted(&self.live)).then_some(change)
     }
 }
@@ -62,7 +66,7 @@ impl PrunePlan {
     }
 
     /// Each deletion that has not begun, with the object as the cluster has it.
-    pub(crate) fn deletions(&self) -> Vec<(Change, &Value)> {
+    pub(crate) fn deletions(&self) -> Vec<(ObjectChange, &Value)> {
         self.to_delete().into_iter().filter_map(|dropped| Some((dropped.deletion()?, &dropped.live))).collect()
     }
 
@@ -111,7 +115,7 @@ impl PrunePlan {
     }
 }
 
-impl Manager {
+impl AddonManager {
     pub(crate) async fn plan_prune(&self, snapshot: &AddonSnapshot) -> Result<PrunePlan> {
         let mut lookups = Vec::new();
         for (addon, id, is_hook) in candidates(snapshot) {
@@ -160,7 +164,7 @@ impl Manager {
     async fn unmanaged_objects_in(&self, namespace: &str, to_delete: &BTreeSet<String>) -> Result<Vec<ObjectRef>> {
         // An aggregated API may be down for good, and the next prune tries again.
         let aggregated = aggregated_versions(&self.api).await?;
-        let short_retries = self.api.with_retries_for(Duration::from_secs(2));
+        let short_retries = self.api.with_retry_timeout(Duration::from_secs(2));
         let api_for = |version: &str| if aggregated.contains(version) { &short_retries } else { &self.api };
         let versions = self.api.api_versions().await?;
         let kinds = try_join_all(versions.iter().map(|version| api_for(version).kinds_in(version))).await?;
@@ -168,7 +172,7 @@ impl Manager {
         let mut seen = BTreeSet::new();
         kinds.retain(|kind| seen.insert((Kind::group_of(&kind.api_version).to_owned(), kind.kind.clone())));
 
-        let scope = Scope::namespace(namespace);
+        let scope = ListScope::namespace(namespace);
         let objects = try_join_all(kinds.iter().map(|kind| api_for(&kind.api_version).list(kind, &scope))).await?;
         Ok(objects
             .iter()

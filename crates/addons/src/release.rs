@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::hook::Hook;
-use crate::role::Event;
-use crate::{Action, Change, ObjectRef};
+use crate::role::HookEvent;
+use crate::{ObjectAction, ObjectChange, ObjectRef};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,19 +19,19 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
-    pub(crate) fn pre_event(self) -> Event {
+    pub(crate) fn pre_event(self) -> HookEvent {
         match self {
-            Self::Install => Event::PreInstall,
-            Self::Upgrade => Event::PreUpgrade,
-            Self::Delete => Event::PreDelete,
+            Self::Install => HookEvent::PreInstall,
+            Self::Upgrade => HookEvent::PreUpgrade,
+            Self::Delete => HookEvent::PreDelete,
         }
     }
 
-    pub(crate) fn post_event(self) -> Event {
+    pub(crate) fn post_event(self) -> HookEvent {
         match self {
-            Self::Install => Event::PostInstall,
-            Self::Upgrade => Event::PostUpgrade,
-            Self::Delete => Event::PostDelete,
+            Self::Install => HookEvent::PostInstall,
+            Self::Upgrade => HookEvent::PostUpgrade,
+            Self::Delete => HookEvent::PostDelete,
         }
     }
 }
@@ -127,7 +127,7 @@ impl AddonRelease {
     }
 
     /// The event whose hooks have yet to succeed although the add-on's objects have been changed.
-    pub(crate) fn unfinished_event(&self) -> Option<Event> {
+    pub(crate) fn unfinished_event(&self) -> Option<HookEvent> {
         let attempt = self.attempt.as_ref().filter(|attempt| attempt.phase == ReleasePhase::PostHooks)?;
         Some(attempt.operation.post_event())
     }
@@ -198,7 +198,7 @@ impl AddonRelease {
 }
 
 impl Transition {
-    pub(crate) fn hooks_of(&self, event: Event) -> Vec<&Hook> {
+    pub(crate) fn hooks_of(&self, event: HookEvent) -> Vec<&Hook> {
         self.hooks.iter().filter(|hook| hook.events.contains(&event)).collect()
     }
 
@@ -221,11 +221,11 @@ impl Transition {
         if self.phase <= ReleasePhase::PostHooks { self.hooks_of(self.operation.post_event()) } else { Vec::new() }
     }
 
-    pub(crate) fn pre_changes(&self) -> Vec<Change> {
+    pub(crate) fn pre_changes(&self) -> Vec<ObjectChange> {
         as_changes(self.due_pre_hooks(), self.operation.pre_event())
     }
 
-    pub(crate) fn post_changes(&self) -> Vec<Change> {
+    pub(crate) fn post_changes(&self) -> Vec<ObjectChange> {
         as_changes(self.due_post_hooks(), self.operation.post_event())
     }
 
@@ -235,8 +235,8 @@ impl Transition {
     }
 }
 
-fn as_changes(hooks: Vec<&Hook>, event: Event) -> Vec<Change> {
-    hooks.into_iter().map(|hook| hook.desired.change(Action::RunHook(event), Vec::new())).collect()
+fn as_changes(hooks: Vec<&Hook>, event: HookEvent) -> Vec<ObjectChange> {
+    hooks.into_iter().map(|hook| hook.desired.change(ObjectAction::RunHook(event), Vec::new())).collect()
 }
 
 #[cfg(test)]

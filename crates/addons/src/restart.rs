@@ -12,11 +12,11 @@ use serde_json::json;
 use crate::desired::DesiredObject;
 use crate::kinds::served;
 use crate::snapshot::AddonSnapshot;
-use crate::{Action, Change, FieldChange, Manager};
+use crate::{AddonManager, ObjectAction, ObjectChange, ObjectFieldChange};
 
 const ANNOTATION: &str = "keelyard.io/restarted-at";
 
-impl Manager {
+impl AddonManager {
     /// Marks the add-ons whose Service or ServiceAccount was applied before and is gone.
     pub(crate) async fn flag_restarts(&self, snapshot: &mut AddonSnapshot) -> Result<()> {
         let is_depended_on = |item: &&DesiredObject| item.id.is(&Kind::SERVICE) || item.id.is(&Kind::SERVICE_ACCOUNT);
@@ -46,22 +46,22 @@ impl Manager {
 }
 
 /// Adds the restarts to `changes`, and returns their workloads. A workload that `changes` creates needs no restart.
-pub(crate) fn add_restarts<'a>(snapshot: &'a AddonSnapshot, changes: &mut Vec<Change>) -> Vec<&'a DesiredObject> {
+pub(crate) fn add_restarts<'a>(snapshot: &'a AddonSnapshot, changes: &mut Vec<ObjectChange>) -> Vec<&'a DesiredObject> {
     let needs_restart =
         |addon: &String| snapshot.inventories.get(addon).is_some_and(|inventory| inventory.needs_restart);
     let mut restarted = Vec::new();
     for workload in
         snapshot.desired.iter().filter(|item| item.id.is_workload() && item.addons.iter().any(needs_restart))
     {
-        if changes.iter().any(|change| change.object == workload.id && change.action == Action::Create) {
+        if changes.iter().any(|change| change.object == workload.id && change.action == ObjectAction::Create) {
             continue;
         }
-        let field = FieldChange {
+        let field = ObjectFieldChange {
             path: format!("spec.template.metadata.annotations.{ANNOTATION}"),
             from: None,
             to: Some(json!("now, since a Service or ServiceAccount is made again").to_string()),
         };
-        Change::add_fields(changes, workload.addon(), &workload.id, vec![field]);
+        ObjectChange::add_fields(changes, workload.addon(), &workload.id, vec![field]);
         restarted.push(workload);
     }
     restarted

@@ -9,7 +9,7 @@ const EVENTS_ANNOTATION: &str = "helm.sh/hook";
 
 /// A moment at which hooks run. It displays as Helm spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum HookEvent {
     PreInstall,
     PostInstall,
     PreUpgrade,
@@ -18,7 +18,7 @@ pub enum Event {
     PostDelete,
 }
 
-impl Event {
+impl HookEvent {
     const ALL: [Self; 6] =
         [Self::PreInstall, Self::PostInstall, Self::PreUpgrade, Self::PostUpgrade, Self::PreDelete, Self::PostDelete];
 
@@ -38,7 +38,7 @@ impl Event {
     }
 }
 
-impl fmt::Display for Event {
+impl fmt::Display for HookEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
@@ -49,7 +49,7 @@ impl fmt::Display for Event {
 pub(crate) enum ObjectRole {
     Ordinary,
     /// A hook for these events, of which there is at least one.
-    Hook(Vec<Event>),
+    Hook(Vec<HookEvent>),
     /// A hook for tests or rollbacks, which keelyard does not have.
     Unused,
     /// A hook for this event, which Helm does not know either.
@@ -60,7 +60,7 @@ impl ObjectRole {
     pub(crate) fn of(object: &Value) -> Self {
         let names = annotation_list(object, EVENTS_ANNOTATION);
         let is_named = |name: &str| names.iter().any(|listed| listed == name);
-        let events: Vec<_> = Event::ALL.into_iter().filter(|event| is_named(event.name())).collect();
+        let events: Vec<_> = HookEvent::ALL.into_iter().filter(|event| is_named(event.name())).collect();
         if !events.is_empty() {
             return Self::Hook(events);
         }

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use keelyard_kube::object::{condition, holds, items, text};
-use keelyard_kube::{Kind, Scope, selector_text};
+use keelyard_kube::object::{condition, is_condition_true, items, text};
+use keelyard_kube::{Kind, ListScope, selector_text};
 use keelyard_model::load_balancer;
 use serde_json::Value;
 
 use crate::inventory::Inventory;
-use crate::{Event, Manager, ObjectRef};
+use crate::{AddonManager, HookEvent, ObjectRef};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AddonStatus {
@@ -16,7 +16,7 @@ pub struct AddonStatus {
     /// What is not rolled out, as in `Deployment kube-system/coredns: 1 of 2 replicas are available`.
     pub pending: Vec<String>,
     /// The event whose hooks have failed or were interrupted, after the add-on's objects were changed.
-    pub unfinished_hooks: Option<Event>,
+    pub unfinished_hooks: Option<HookEvent>,
 }
 
 impl AddonStatus {
@@ -69,8 +69,8 @@ impl<'a> Rollout<'a> {
     }
 }
 
-impl Manager {
-    /// Runs the check of [`Manager::wait`] once, for every add-on that the cluster remembers, in order of name.
+impl AddonManager {
+    /// Runs the check of [`AddonManager::wait`] once, for every add-on that the cluster remembers, in order of name.
     pub async fn status(&self) -> Result<Vec<AddonStatus>> {
         let mut inventories = Inventory::read_all(&self.api).await?;
         inventories.retain(|inventory| !inventory.objects.is_empty());
@@ -92,7 +92,7 @@ impl Manager {
             };
             let mut line = format!("{}: {reason}", rollout.id);
             if let Some(scope) = live.and_then(|live| pods_of(&rollout.id, &live))
-                && let Some(pod) = self.api.why_pods_are_stuck(&scope).await.unwrap_or_default().first()
+                && let Some(pod) = self.api.explain_stuck_pods(&scope).await.unwrap_or_default().first()
             {
                 line += &format!("; {}", pod.summary());
             }
@@ -111,8 +111,8 @@ impl Manager {
 }
 
 /// The pods of a workload, or the Pod itself.
-pub(crate) fn pods_of(id: &ObjectRef, live: &Value) -> Option<Scope> {
-    let scope = Scope::namespace(&id.namespace);
+pub(crate) fn pods_of(id: &ObjectRef, live: &Value) -> Option<ListScope> {
+    let scope = ListScope::namespace(&id.namespace);
     if id.is(&Kind::POD) {
         return Some(scope.named(&id.name));
     }
@@ -184,19 +184,19 @@ fn job(object: &Value) -> Result<(), NotReady> {
             text(&failed["message"])
         )));
     }
-    require(holds(object, "Complete") || object["spec"]["suspend"] == true, "it has not completed")
+    require(is_condition_true(object, "Complete") || object["spec"]["suspend"] == true, "it has not completed")
 }
 
 fn pod(object: &Value) -> Result<(), NotReady> {
     match text(&object["status"]["phase"]) {
         "Failed" => Err(NotReady::Failed("it failed; delete it to run it again".to_owned())),
-        phase => require(phase == "Succeeded" || holds(object, "Ready"), "it is not ready"),
+        phase => require(phase == "Succeeded" || is_condition_true(object, "Ready"), "it is not ready"),
     }
 }
 
 /// Whether a Job or a Pod has ended in failure.
 pub(crate) fn has_failed(object: &Value) -> bool {
-    holds(object, "Failed") || object["status"]["phase"] == "Failed"
+    is_condition_true(object, "Failed") || object["status"]["phase"] == "Failed"
 }
 
 fn hook(object: &Value) -> Result<(), NotReady> {
@@ -204,7 +204,7 @@ fn hook(object: &Value) -> Result<(), NotReady> {
         let message = condition(object, "Failed").map(|failed| format!(": {}", text(&failed["message"])));
         return Err(NotReady::Failed(format!("it failed{}", message.unwrap_or_default())));
     }
-    require(holds(object, "Complete") || object["status"]["phase"] == "Succeeded", "it has not completed")
+    require(is_condition_true(object, "Complete") || object["status"]["phase"] == "Succeeded", "it has not completed")
 }
 
 fn budget(object: &Value) -> Result<(), NotReady> {
@@ -214,7 +214,7 @@ fn budget(object: &Value) -> Result<(), NotReady> {
 
 fn api_service(object: &Value) -> Result<(), NotReady> {
     let message = condition(object, "Available").map_or("not checked yet", |available| text(&available["message"]));
-    require(holds(object, "Available"), format!("it is not available: {message}"))
+    require(is_condition_true(object, "Available"), format!("it is not available: {message}"))
 }
 
 fn service(object: &Value) -> Result<(), NotReady> {

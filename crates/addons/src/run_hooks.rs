@@ -12,9 +12,9 @@ use tokio::time::Instant;
 use crate::hook::{Hook, HookOutcome};
 use crate::inventory::{self, Inventory};
 use crate::release::{AddonRelease, Operation, ReleasePhase, Transition};
-use crate::role::Event;
+use crate::role::HookEvent;
 use crate::rollout::has_failed;
-use crate::{Change, Manager};
+use crate::{AddonManager, ObjectChange};
 
 /// Names the event and the attempt that a hook's object was created for.
 const RUN_ANNOTATION: &str = "keelyard.io/hook-run";
@@ -32,7 +32,7 @@ pub(crate) fn ready_network() -> Shared<BoxFuture<'static, Result<(), String>>> 
 
 /// The hooks of one transition. The caller changes the add-on's objects between the two halves.
 pub(crate) struct HookRunner<'a, N> {
-    pub manager: &'a Manager,
+    pub manager: &'a AddonManager,
     pub transition: &'a Transition,
     pub network: N,
     /// The timeout of each hook.
@@ -40,7 +40,7 @@ pub(crate) struct HookRunner<'a, N> {
 }
 
 impl<N: NetworkReady> HookRunner<'_, N> {
-    pub(crate) async fn run_pre_hooks(&self) -> Result<Vec<Change>> {
+    pub(crate) async fn run_pre_hooks(&self) -> Result<Vec<ObjectChange>> {
         let transition = self.transition;
         if !transition.awaits_hooks() {
             return Ok(Vec::new());
@@ -55,7 +55,7 @@ impl<N: NetworkReady> HookRunner<'_, N> {
         Ok(transition.pre_changes())
     }
 
-    pub(crate) async fn run_post_hooks(&self) -> Result<Vec<Change>> {
+    pub(crate) async fn run_post_hooks(&self) -> Result<Vec<ObjectChange>> {
         let transition = self.transition;
         if !transition.awaits_hooks() {
             return Ok(Vec::new());
@@ -80,7 +80,7 @@ impl<N: NetworkReady> HookRunner<'_, N> {
     }
 
     /// Nothing is deleted before the last hook has ended, since a later one may use an earlier one's object.
-    async fn run_event(&self, event: Event, run: &str) -> Result<()> {
+    async fn run_event(&self, event: HookEvent, run: &str) -> Result<()> {
         let hooks = self.transition.hooks_of(event);
         let label = label(event, run);
         for position in 0..hooks.len() {
@@ -105,7 +105,7 @@ impl<N: NetworkReady> HookRunner<'_, N> {
                 ready.map_err(|why| anyhow!("{} needs the pod network and DNS: {why}", hook.desired.id))?;
             }
             if let Some(live) = live.filter(|live| hook.replaces(live)) {
-                manager.api.delete_exactly(&live).await?;
+                manager.api.delete_if_same_uid(&live).await?;
             }
             let mut labelled = hook.desired.clone();
             labelled.object["metadata"]["annotations"][RUN_ANNOTATION] = json!(label);
@@ -132,7 +132,7 @@ impl<N: NetworkReady> HookRunner<'_, N> {
             return Ok(());
         }
         if hook.is_deleted_after(outcome) {
-            return self.manager.api.delete_exactly(&live).await;
+            return self.manager.api.delete_if_same_uid(&live).await;
         }
         self.manager.set_ttl(&hook.desired, &live).await
     }
@@ -142,7 +142,7 @@ fn new_run() -> String {
     Timestamp::now().to_string()
 }
 
-fn label(event: Event, run: &str) -> String {
+fn label(event: HookEvent, run: &str) -> String {
     format!("{event} {run}")
 }
 
@@ -151,13 +151,13 @@ fn is_of_run(live: &Value, label: &str) -> bool {
 }
 
 /// What the failure of a hook means, and what the user can do.
-fn consequence(event: Event, addon: &str) -> String {
+fn consequence(event: HookEvent, addon: &str) -> String {
     let state = match event {
-        Event::PreInstall => "is not installed",
-        Event::PreUpgrade => "keeps running as it was",
-        Event::PostInstall | Event::PostUpgrade => "has its new objects, but is not finished",
-        Event::PreDelete => "is not removed",
-        Event::PostDelete => "has lost its objects, but is not finished",
+        HookEvent::PreInstall => "is not installed",
+        HookEvent::PreUpgrade => "keeps running as it was",
+        HookEvent::PostInstall | HookEvent::PostUpgrade => "has its new objects, but is not finished",
+        HookEvent::PreDelete => "is not removed",
+        HookEvent::PostDelete => "has lost its objects, but is not finished",
     };
     let mut text =
         format!("A {event} hook failed, so add-on {addon} {state}. The next apply runs its {event} hooks again.");

@@ -13,7 +13,7 @@ use crate::hook::Hook;
 use crate::inventory::Inventory;
 use crate::kinds::{KindScopes, served};
 use crate::release::{Deployed, Transition};
-use crate::{Addon, Manager, ObjectRef, generated, order};
+use crate::{Addon, AddonManager, ObjectRef, generated, order};
 
 pub(crate) struct AddonSnapshot {
     /// All objects but hooks, in the order of their stages.
@@ -103,7 +103,7 @@ impl AddonSnapshot {
     }
 }
 
-impl Manager {
+impl AddonManager {
     pub(crate) async fn observe(&self, addons: &[Addon]) -> Result<AddonSnapshot> {
         let mut stored = Inventory::read_all(&self.api).await?;
         let scopes = self.discover_scopes(addons, &stored).await?;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow};
 use futures::future::{join_all, try_join_all};
-use keelyard_kube::{Kind, Pod, Scope, Waiting, pod};
+use keelyard_kube::{Kind, ListScope, Pod, WaitHandle, pod};
 use keelyard_model::load_balancer;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -14,7 +14,7 @@ use crate::crash_loop::{CrashLoopDetector, Health, WorkloadProfile, current_revi
 use crate::desired::DesiredObject;
 use crate::errors::all_or_errors;
 use crate::rollout::{NotReady, Rollout, pods_of};
-use crate::{Addon, Manager, ObjectRef};
+use crate::{Addon, AddonManager, ObjectRef};
 
 /// How often the pods of pending rollouts are read.
 const INSPECTION_INTERVAL: Duration = Duration::from_secs(2);
@@ -64,7 +64,7 @@ struct Inspection<'a> {
     stuck: Vec<Pod>,
 }
 
-impl Manager {
+impl AddonManager {
     /// Watches until every workload, budget and aggregated API of these add-ons is rolled out.
     ///
     /// The error names each one that is not, with its stuck pods, their reasons and their last log lines.
@@ -109,7 +109,7 @@ impl Manager {
 
     async fn await_rollout(&self, awaited: &AwaitedRollout<'_>, timeout: Duration) -> Result<(), String> {
         let Rollout { addon, id, kind, .. } = &awaited.rollout;
-        let scope = Scope::namespace(&id.namespace).named(&id.name);
+        let scope = ListScope::namespace(&id.namespace).named(&id.name);
         let mut last_seen = None;
         let check = |found: &[Value]| {
             last_seen = found.first().cloned();
@@ -147,7 +147,7 @@ impl Manager {
             return self.api.last_warning(live).await.into_iter().collect();
         }
         let Some(scope) = pods_of(id, live) else { return Vec::new() };
-        let pods = self.api.why_pods_are_stuck(&scope).await.unwrap_or_default();
+        let pods = self.api.explain_stuck_pods(&scope).await.unwrap_or_default();
         if pods.is_empty() {
             // Pods that admission refuses never exist, and only an event reports them.
             return self.api.last_warning(live).await.into_iter().collect();
@@ -158,7 +158,7 @@ impl Manager {
     async fn inspect_until_crash_loop(
         &self,
         awaited: &[AwaitedRollout<'_>],
-        waiting: Waiting,
+        waiting: WaitHandle,
         on_crash_loop: OnCrashLoop,
     ) -> Error {
         let mut detector = CrashLoopDetector::default();
@@ -201,7 +201,7 @@ impl Manager {
             && let RolloutProgress::Pending { live: Some(live), .. } = &progress
             && let Some(scope) = pods_of(&awaited.rollout.id, live)
         {
-            stuck = current_revision(self.api.with_retries_for(Duration::ZERO).list_typed(&scope).await?);
+            stuck = current_revision(self.api.with_retry_timeout(Duration::ZERO).list_typed(&scope).await?);
             stuck.retain(pod::is_stuck);
             stuck.sort_by_key(StuckReason::of);
         }
@@ -212,7 +212,7 @@ impl Manager {
         let Rollout { addon, id, .. } = &inspection.awaited.rollout;
         let mut report = format!("add-on {addon}: {id}: a container keeps exiting");
         if let Some(pod) = inspection.stuck.first() {
-            report += &format!("\n  {}", self.api.why_stuck(pod).await);
+            report += &format!("\n  {}", self.api.explain_stuck_pod(pod).await);
         }
         report
     }
@@ -232,7 +232,7 @@ impl Manager {
     async fn reason(&self, inspection: &Inspection<'_>) -> String {
         let id = &inspection.awaited.rollout.id;
         if let Some(pod) = inspection.stuck.first() {
-            return format!("{id}: {}", self.api.why_stuck(pod).await.summary());
+            return format!("{id}: {}", self.api.explain_stuck_pod(pod).await.summary());
         }
         let RolloutProgress::Pending { reason, live } = &inspection.progress else {
             return format!("{id}: the API server has not answered yet");

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use keelyard_kube::object::{items, text};
-use keelyard_kube::{Kind, Write};
+use keelyard_kube::{Kind, WriteMode};
 use serde_json::{Value, json};
 
 use crate::desired::DesiredObject;
 use crate::diff::{changed_fields, is_satisfied};
-use crate::{Addon, Change, FIELD_MANAGER, FieldChange, Manager, ObjectRef};
+use crate::{Addon, AddonManager, FIELD_MANAGER, ObjectChange, ObjectFieldChange, ObjectRef};
 
 pub(crate) fn is_webhook_configuration(id: &ObjectRef) -> bool {
     id.is(&Kind::MUTATING_WEBHOOK_CONFIGURATION) || id.is(&Kind::VALIDATING_WEBHOOK_CONFIGURATION)
@@ -33,23 +33,23 @@ impl EarlyUpdate {
     }
 
     /// Adds the suspension, which no comparison with the add-on shows, to a plan.
-    pub(crate) fn add_to(&self, changes: &mut Vec<Change>) {
-        let fields = self.suspended.iter().map(|index| FieldChange {
+    pub(crate) fn add_to(&self, changes: &mut Vec<ObjectChange>) {
+        let fields = self.suspended.iter().map(|index| ObjectFieldChange {
             path: format!("webhooks[{index}].failurePolicy"),
             from: Some(json!("Fail").to_string()),
             to: Some(json!("Ignore until its backend is rolled out").to_string()),
         });
-        Change::add_fields(changes, &self.addon, &self.id, fields.collect());
+        ObjectChange::add_fields(changes, &self.addon, &self.id, fields.collect());
     }
 }
 
-impl Manager {
+impl AddonManager {
     /// Deletes the webhook configurations that leave these add-ons, if `may_prune`, and updates those that change.
     ///
-    /// It writes nothing else, so no webhook can block it. [`Manager::apply`] must follow, because:
+    /// It writes nothing else, so no webhook can block it. [`AddonManager::apply`] must follow, because:
     /// - A webhook that needs a backend which may not be up yet is left for `apply`.
     /// - A webhook that is down while its add-on changes is set to `Ignore`, and `apply` sets it back.
-    pub async fn update_webhooks(&self, addons: &[Addon], may_prune: bool) -> Result<Vec<Change>> {
+    pub async fn update_webhooks(&self, addons: &[Addon], may_prune: bool) -> Result<Vec<ObjectChange>> {
         let detailed = self.plan_in_detail(addons).await?;
         let mut changes = Vec::new();
         if may_prune {
@@ -58,15 +58,15 @@ impl Manager {
                     fail_closed_webhooks(live).any(|webhook| detailed.unreachable.contains(text(&webhook["name"])));
                 let must_wait = detailed.held_by_hooks.contains(&change.addon) && !is_down;
                 if is_webhook_configuration(&change.object) && !must_wait {
-                    self.api.delete_exactly(live).await.with_context(|| format!("add-on {}", change.addon))?;
+                    self.api.delete_if_same_uid(live).await.with_context(|| format!("add-on {}", change.addon))?;
                     changes.push(change);
                 }
             }
         }
         for update in detailed.early_updates {
-            let applied = self.api.apply(&update.body, FIELD_MANAGER, Write::Store).await;
+            let applied = self.api.apply(&update.body, FIELD_MANAGER, WriteMode::Persist).await;
             let applied = applied.with_context(|| format!("add-on {}", update.addon))?;
-            Change::add_fields(&mut changes, &update.addon, &update.id, changed_fields(&update.live, &applied));
+            ObjectChange::add_fields(&mut changes, &update.addon, &update.id, changed_fields(&update.live, &applied));
         }
         Ok(changes)
     }
@@ -75,7 +75,7 @@ impl Manager {
     pub(crate) async fn plan_early_updates(
         &self,
         desired: &[DesiredObject],
-        changes: &[Change],
+        changes: &[ObjectChange],
         mut unreachable: BTreeSet<String>,
     ) -> Result<Vec<EarlyUpdate>> {
         let mut by_addon: BTreeMap<&str, Vec<(&DesiredObject, Value)>> = BTreeMap::new();

@@ -3,7 +3,7 @@
 
 use keelyard_addons::sources;
 use keelyard_model::{Blueprint, UserObjects};
-use keelyard_spec::{Context, Report, SourceFile};
+use keelyard_spec::{Report, SourceFile, SpecContext};
 use serde_json::json;
 
 const CHART: (&str, &str) = ("chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}");
@@ -17,9 +17,9 @@ fn read(addons: &str, files: &[(&str, &str)]) -> (UserObjects, Report) {
     }
     let spec =
         SourceFile::new("cluster.yaml", format!("name: demo\nkubernetes: {{version: 1.33.4}}\naddons: {addons}"));
-    let parsed = keelyard_spec::parse(&spec, &Context::new(directory.path(), "/home/ada"), None).unwrap();
+    let parsed = keelyard_spec::parse(&spec, &SpecContext::new(directory.path(), "/home/ada"), None).unwrap();
     let mut report = Report::new();
-    let objects = sources::read(&parsed.spec, &parsed.spans, &sources::Inputs::default(), &mut report);
+    let objects = sources::read(&parsed.spec, &parsed.spans, &sources::SourceInputs::default(), &mut report);
     Blueprint::new(&parsed.spec, &parsed.spans, objects.clone()).unwrap();
     (objects, report)
 }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use futures::future::try_join_all;
 use keelyard_cloud::{CloudInstance, CloudInventory, FoundResources, Outputs, ResourceKind};
-use keelyard_engine::Observed;
+use keelyard_engine::ObservedResource;
 use keelyard_model::cloud::{POOL_TAG, fact};
 use serde::Deserialize;
 
@@ -57,7 +57,7 @@ impl Reply {
     }
 }
 
-pub async fn take(aws: &Aws, observed: &[Observed<Outputs>]) -> Result<CloudInventory> {
+pub async fn take(aws: &Aws, observed: &[ObservedResource<Outputs>]) -> Result<CloudInventory> {
     let (replies, groups, latest) = tokio::try_join!(
         instance::list_non_terminated::<Reply>(&aws.client, vec![cluster_tag_filter(&aws.id)]),
         scaling_group::list_own(aws),
@@ -131,7 +131,7 @@ async fn stale_versions<'a>(
 }
 
 /// The API's names, and the facts that add-ons need.
-fn endpoints_and_facts(aws: &Aws, observed: &[Observed<Outputs>]) -> CloudInventory {
+fn endpoints_and_facts(aws: &Aws, observed: &[ObservedResource<Outputs>]) -> CloudInventory {
     let outputs = |key| observed.iter().find(|item| item.key == key).map(|item| &item.outputs);
     let host = |name| Some(outputs(LoadBalancer::key(name))?.get::<LoadBalancer>()?.attributes.dns_name.clone());
     let vpc = observed.iter().find(|item| item.key.kind == Vpc::KIND).map(|item| &item.outputs);

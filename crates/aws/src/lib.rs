@@ -31,17 +31,18 @@ use anyhow::{anyhow, bail};
 use async_trait::async_trait;
 use keelyard_cloud::terraform::Module;
 use keelyard_cloud::{
-    Choices, Cloud, CloudInstance, CloudInventory, Design, OperatorPolicy, Outputs, ResourceChanges, ResourceKind, Slot,
+    Cloud, CloudChoices, CloudDesign, CloudInstance, CloudInventory, OperatorPolicy, Outputs, ResourceChanges,
+    ResourceKind, Slot,
 };
-use keelyard_engine::{Failure, Key, Limits, Observed, retrying};
-use keelyard_model::cloud::{Names, POOL_TAG};
-use keelyard_spec::{AwsProvider, Provider, Spec};
+use keelyard_engine::{CallLimits, ObservedResource, ProviderError, ResourceKey, retrying};
+use keelyard_model::cloud::{CloudNames, POOL_TAG};
+use keelyard_spec::{AwsProvider, ProviderSpec, Spec};
 
 use self::api::Client;
 pub use self::kinds::Resource;
 use self::notes::ManagedReferences;
 
-type Result<T> = std::result::Result<T, Failure>;
+type Result<T> = std::result::Result<T, ProviderError>;
 
 /// One cluster's view of one region.
 pub struct Aws {
@@ -54,13 +55,13 @@ pub struct Aws {
 }
 
 fn settings_of(spec: &Spec) -> anyhow::Result<&AwsProvider> {
-    let Provider::Aws(settings) = &spec.provider else { bail!("the spec is not for AWS") };
+    let ProviderSpec::Aws(settings) = &spec.provider else { bail!("the spec is not for AWS") };
     Ok(settings)
 }
 
 impl Aws {
-    fn names(&self) -> Names<'_> {
-        Names::new(&self.spec, &self.id)
+    fn names(&self) -> CloudNames<'_> {
+        CloudNames::new(&self.spec, &self.id)
     }
 
     fn managed(&self) -> Arc<ManagedReferences> {
@@ -69,7 +70,7 @@ impl Aws {
 
     /// In another account no resource would be found, so `apply` would create them all again and `delete` would forget
     /// them.
-    async fn check_account(&self, choices: &Choices) -> Result<()> {
+    async fn check_account(&self, choices: &CloudChoices) -> Result<()> {
         let present = self.client.account().await?;
         match choices.get(&notes::ACCOUNT)?.filter(|own| own != present) {
             None => Ok(()),
@@ -83,7 +84,7 @@ impl Aws {
 
 #[async_trait]
 impl Cloud for Aws {
-    const HAS_GROUPS: bool = true;
+    const HAS_SCALING_GROUPS: bool = true;
 
     fn new(spec: &Spec, id: &str) -> anyhow::Result<Self> {
         let settings = settings_of(spec)?;
@@ -96,32 +97,32 @@ impl Cloud for Aws {
         })
     }
 
-    fn load_choices(&self, stored: &Choices) -> anyhow::Result<()> {
+    fn load_choices(&self, stored: &CloudChoices) -> anyhow::Result<()> {
         let remembered = stored.get(&notes::MANAGED)?.unwrap_or_default();
         let mut managed = self.managed.lock().unwrap_or_else(PoisonError::into_inner);
         Arc::make_mut(&mut managed).extend(remembered);
         Ok(())
     }
 
-    async fn resolve_choices(&self, choices: &mut Choices) -> anyhow::Result<()> {
+    async fn resolve_choices(&self, choices: &mut CloudChoices) -> anyhow::Result<()> {
         let known = &*choices;
         let attempt = || async {
             let mut choices = known.clone();
             resolve::run(self, &mut choices).await.map(|()| choices)
         };
-        *choices = retrying(&Limits::default(), attempt).await?;
+        *choices = retrying(&CallLimits::default(), attempt).await?;
         Ok(())
     }
 
-    fn settle_offline(&self, choices: &mut Choices) -> anyhow::Result<bool> {
+    fn resolve_choices_offline(&self, choices: &mut CloudChoices) -> anyhow::Result<bool> {
         resolve::offline(self, choices)
     }
 
-    fn terraform(design: Design, existing: &[Observed<Outputs>]) -> anyhow::Result<Module> {
+    fn terraform(design: CloudDesign, existing: &[ObservedResource<Outputs>]) -> anyhow::Result<Module> {
         terraform::module(design, existing)
     }
 
-    fn resources(design: &Design) -> anyhow::Result<Vec<Resource>> {
+    fn resources(design: &CloudDesign) -> anyhow::Result<Vec<Resource>> {
         design::resources(design)
     }
 
@@ -138,11 +139,15 @@ impl Cloud for Aws {
         resolve::image::missing(&self.client, ids).await
     }
 
-    async fn adopt_volumes(&self, former: Names<'_>) -> Result<Vec<String>> {
+    async fn adopt_volumes(&self, former: CloudNames<'_>) -> Result<Vec<String>> {
         volumes::adopt(self, former).await
     }
 
-    async fn inventory(&self, choices: &Choices, observed: &[Observed<Outputs>]) -> Result<CloudInventory> {
+    async fn inventory(
+        &self,
+        choices: &CloudChoices,
+        observed: &[ObservedResource<Outputs>],
+    ) -> Result<CloudInventory> {
         self.check_account(choices).await?;
         inventory::take(self, observed).await
     }
@@ -154,7 +159,7 @@ impl Cloud for Aws {
         }
     }
 
-    fn machine_key(slot: &Slot) -> Key {
+    fn machine_key(slot: &Slot) -> ResourceKey {
         kinds::Instance::key(&slot.node.name)
     }
 

@@ -50,7 +50,7 @@ fn is_created_by_controller(aws: &Aws, tags: &Tags) -> bool {
     let names = aws.names();
     tags.get(RESOURCE_TAG).is_none()
         && (tags.get(&names.controllers_tag()) == Some("owned")
-            || tags.get(BALANCER_CONTROLLER_TAG) == Some(&names.for_controllers()))
+            || tags.get(BALANCER_CONTROLLER_TAG) == Some(&names.cluster_name_for_controllers()))
 }
 
 /// Terminates the detached members, since no scaling group will.

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use keelyard_cloud::terraform::{Block, Module, address, attribute, function_call, raw_expression};
-use keelyard_cloud::{Design, Existing, Image, Imports, Outputs, ResourceKind};
-use keelyard_engine::{Key, Observed, Resource as _};
+use keelyard_cloud::{CloudDesign, Existing, Imports, Outputs, PinnedImage, ResourceKind};
+use keelyard_engine::{ObservedResource, Resource as _, ResourceKey};
 use keelyard_model::ports;
 use serde_json::{Value, json};
 
@@ -25,19 +25,19 @@ pub const INTERRUPTIONS: &str = "interruptions";
 
 pub struct Exporter {
     pub module: Module,
-    pre_existing: BTreeSet<Key>,
+    pre_existing: BTreeSet<ResourceKey>,
     /// The name of the resource that is being exported.
     name: String,
     /// The route table of each of the cluster's own subnets.
     route_tables: BTreeMap<String, String>,
 }
 
-pub fn module(mut design: Design, existing: &[Observed<Outputs>]) -> Result<Module> {
+pub fn module(mut design: CloudDesign, existing: &[ObservedResource<Outputs>]) -> Result<Module> {
     let region = settings_of(design.spec())?.region.clone();
     let mut module = Module::new("hashicorp/aws", ">= 6.46.0, < 7.0.0", |provider| provider.set("region", region));
     add_lookups(&mut module, &mut design)?;
     let resources = design::resources(&design)?;
-    let pre_existing = resources.iter().filter(|resource| resource.is_lent()).map(Resource::key).collect();
+    let pre_existing = resources.iter().filter(|resource| resource.is_pre_existing()).map(Resource::key).collect();
     let route_tables = resources.iter().filter_map(|resource| match resource {
         Resource::Subnet(subnet) => Some((subnet.name(), subnet.route_table.clone())),
         _ => None,
@@ -53,8 +53,8 @@ pub fn module(mut design: Design, existing: &[Observed<Outputs>]) -> Result<Modu
 }
 
 /// Fills what has not been resolved with expressions.
-fn add_lookups(module: &mut Module, design: &mut Design) -> Result<()> {
-    let Design { blueprint, choices, .. } = design;
+fn add_lookups(module: &mut Module, design: &mut CloudDesign) -> Result<()> {
+    let CloudDesign { blueprint, choices, .. } = design;
     let account = module.look_up(Block::data("aws_caller_identity", "current"), "account_id");
     if !choices.has(&notes::ACCOUNT) {
         choices.set(&notes::ACCOUNT, account)?;
@@ -66,11 +66,11 @@ fn add_lookups(module: &mut Module, design: &mut Design) -> Result<()> {
         let image = Block::data("aws_ami", &pool.name).set("most_recent", owner.is_some());
         let image = image.set("owners", Vec::from_iter(owner)).nest_all(filters);
         let answer = json!({"device": image.attribute("root_device_name"), "id": module.look_up(image, "id")});
-        let asked = Image::asked_by(pool);
-        let pinned = module.pin(&format!("image-{}", pool.name), &asked, answer);
+        let requested = PinnedImage::requested_by(pool);
+        let pinned = module.pin(&format!("image-{}", pool.name), &requested, answer);
         let id = raw_expression(format!("{pinned}.id"));
         choices.set(&notes::BOOT_DEVICES.of(&id), raw_expression(format!("{pinned}.device")))?;
-        choices.images.insert(pool.name.clone(), Image { asked, id });
+        choices.images.insert(pool.name.clone(), PinnedImage { requested, id });
     }
     Ok(())
 }
@@ -135,7 +135,7 @@ impl Exporter {
         names.iter().map(|name| self.id::<SecurityGroup>("aws_security_group", name)).collect()
     }
 
-    fn add_outputs(&mut self, design: &Design, resources: &[Resource]) -> Result<()> {
+    fn add_outputs(&mut self, design: &CloudDesign, resources: &[Resource]) -> Result<()> {
         let settings = &settings_of(design.spec())?.common;
         let balancer = attribute("aws_lb", load_balancer::for_users(settings.private_api), "dns_name");
         let host = settings.api_dns.as_ref().map_or(&balancer, |dns| &dns.name);

@@ -1,9 +1,9 @@
 //! What only a running cluster's commands reach, against moto. The contract suite covers the rest.
 
 use keelyard_cloud::Cloud;
-use keelyard_model::cloud::{CLUSTER_TAG, Names, POOL_TAG};
-use keelyard_spec::{Context, SourceFile, Spec};
-use keelyard_testbed::aws::Element;
+use keelyard_model::cloud::{CLUSTER_TAG, CloudNames, POOL_TAG};
+use keelyard_spec::{SourceFile, Spec, SpecContext};
+use keelyard_testbed::aws::XmlElement;
 use keelyard_testbed::moto::Moto;
 
 use crate::kinds::LifecycleHook;
@@ -18,7 +18,7 @@ pub fn spec(settings: &str, more: &str) -> Spec {
         "{{name: prod, provider: {{aws: {{region: us-east-1, zones: [{ZONE}], {settings}}}}},\
          firewall: {{sshAccess: [192.0.2.0/24]}}, {more}}}"
     );
-    keelyard_spec::parse(&SourceFile::new("cluster.yaml", text), &Context::new("/", "/"), None).unwrap().spec
+    keelyard_spec::parse(&SourceFile::new("cluster.yaml", text), &SpecContext::new("/", "/"), None).unwrap().spec
 }
 
 struct Account {
@@ -35,8 +35,8 @@ impl Account {
     }
 
     #[track_caller]
-    fn call(&self, service: &str, action: &str, parameters: &[(&str, &str)]) -> Element {
-        Element::parse(&self.moto.query(service, action, parameters).unwrap()).unwrap()
+    fn call(&self, service: &str, action: &str, parameters: &[(&str, &str)]) -> XmlElement {
+        XmlElement::parse(&self.moto.query(service, action, parameters).unwrap()).unwrap()
     }
 
     fn image(&self) -> String {
@@ -47,7 +47,7 @@ impl Account {
         self.call("ec2", "CreateTags", &[("ResourceId.1", id), ("Tag.1.Key", key), ("Tag.1.Value", value)]);
     }
 
-    fn volume(&self, cluster: Names<'_>) -> String {
+    fn volume(&self, cluster: CloudNames<'_>) -> String {
         let created = self.call("ec2", "CreateVolume", &[("Size", "5"), ("AvailabilityZone", ZONE)]);
         self.tag(created.get("volumeId"), &cluster.controllers_tag(), "owned");
         created.get("volumeId").to_owned()
@@ -65,10 +65,10 @@ impl Account {
 #[ignore = "needs moto"]
 async fn a_restored_cluster_gets_the_former_ones_volumes_once_its_machines_are_gone() {
     let account = Account::start();
-    let former = Names { cluster: "prod", id: "ba9876543210" };
+    let former = CloudNames { cluster: "prod", id: "ba9876543210" };
     let volume = account.volume(former);
     account.tag(&account.volume(former), POOL_TAG, "workers");
-    account.volume(Names { cluster: "prod", id: "ffffffffffff" });
+    account.volume(CloudNames { cluster: "prod", id: "ffffffffffff" });
     let image = account.image();
     let launch = [("ImageId", image.as_str()), ("MinCount", "1"), ("MaxCount", "1")];
     let machine = account.call("ec2", "RunInstances", &launch).get("instancesSet/item/instanceId").to_owned();

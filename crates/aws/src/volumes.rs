@@ -1,6 +1,6 @@
 //! The EBS volumes that the cluster's CSI driver creates. They hold the user's data, so they outlast the cluster.
 
-use keelyard_model::cloud::{Names, POOL_TAG};
+use keelyard_model::cloud::{CloudNames, POOL_TAG};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -19,7 +19,7 @@ struct Volume {
 }
 
 /// The volumes of the cluster with these names, but not its machines' boot disks.
-async fn list(client: &Client, names: Names<'_>) -> Result<Vec<Volume>> {
+async fn list(client: &Client, names: CloudNames<'_>) -> Result<Vec<Volume>> {
     let request = json!({"Filter": [filter("tag-key", [names.controllers_tag()])], "MaxResults": 500});
     let mut volumes: Vec<Volume> = client.ec2("DescribeVolumes", request).list("volumeSet").await?;
     volumes.retain(|volume| volume.tag_set.get(POOL_TAG).is_none());
@@ -46,7 +46,7 @@ pub async fn warn_of_retained(aws: &Aws) -> Result<Vec<String>> {
 }
 
 /// The driver may attach only what has its own cluster's tag, and sets that only when it creates a volume.
-pub async fn adopt(aws: &Aws, former: Names<'_>) -> Result<Vec<String>> {
+pub async fn adopt(aws: &Aws, former: CloudNames<'_>) -> Result<Vec<String>> {
     let key = aws.names().controllers_tag();
     let mut volumes = list(&aws.client, former).await?;
     volumes.retain(|volume| volume.tag_set.get(&key).is_none());
@@ -61,7 +61,7 @@ pub async fn adopt(aws: &Aws, former: Names<'_>) -> Result<Vec<String>> {
         return Ok(vec![format!(
             "the cluster {} that made the backup still has machines, so this one cannot attach its volumes. Once \
              they are gone, run `aws ec2 create-tags --region {} --tags Key={key},Value=owned --resources {}`",
-            former.for_controllers(),
+            former.cluster_name_for_controllers(),
             aws.settings.region,
             ids.join(" "),
         )]);

@@ -6,19 +6,19 @@ use keelyard_spec::{Kubernetes, Pin};
 use crate::digest::Sha256;
 use crate::remote;
 use crate::renderer::Renderer;
-use crate::types::Pinned;
+use crate::types::PinnedFile;
 
 /// What a spec's add-ons need in an export.
 #[derive(Clone, Debug, Default)]
 pub struct AddonFiles {
     /// The release files of keelyard's own add-ons. The export fetches those that are missing.
-    pub release_files: Vec<Pinned>,
+    pub release_files: Vec<PinnedFile>,
     /// The records of charts, manifests and renderers that the cache already has.
     pub(crate) records: Vec<String>,
 }
 
 impl AddonFiles {
-    pub fn new(release_files: Vec<Pinned>) -> Self {
+    pub fn new(release_files: Vec<PinnedFile>) -> Self {
         Self { release_files, records: Vec::new() }
     }
 

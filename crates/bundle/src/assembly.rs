@@ -1,28 +1,31 @@
 //! Lists the artifacts of a bundle, fetches the missing ones, and assembles the bundle from them.
 
 use anyhow::{Result, ensure};
-use keelyard_spec::Source;
-use keelyard_spec::release::{self, Part, Release};
+use keelyard_spec::BundleSource;
+use keelyard_spec::release::{self, CoreImage, Release};
 
 use crate::artifact::Artifact;
 use crate::job::{Job, in_parallel};
 use crate::oci::Reference;
 use crate::store::Store;
-use crate::types::{Bundle, Image, Request};
+use crate::types::{Bundle, BundleRequest, Image};
 use crate::{packages, upstream};
 
-pub fn list(request: &Request) -> Result<Vec<Artifact>> {
-    let Request { source, version, arch, .. } = *request;
+pub fn list(request: &BundleRequest) -> Result<Vec<Artifact>> {
+    let BundleRequest { source, version, arch, .. } = *request;
     ensure!(
         release::is_supported(source, version),
         "source {source} has no Kubernetes {version}: it has {}",
         release::supported_range(source)
     );
-    ensure!(release::arches(source).contains(&arch), "source {source} has nothing for {arch}: use source upstream");
+    ensure!(
+        release::architectures(source).contains(&arch),
+        "source {source} has nothing for {arch}: use source upstream"
+    );
     let release = Release::new(source, version);
     let mut artifacts = match source {
-        Source::Packages => packages::artifacts(release)?,
-        Source::Upstream => upstream::artifacts(release, arch, &request.mirrors)?,
+        BundleSource::Packages => packages::artifacts(release)?,
+        BundleSource::Upstream => upstream::artifacts(release, arch, &request.mirrors)?,
     };
     for image in &request.extra_images {
         let reference = Reference::parse(image)?;
@@ -44,10 +47,10 @@ pub fn ensure_all(job: &Job, artifacts: &[Artifact]) -> Result<()> {
 }
 
 /// The bundle, if every piece is complete.
-pub fn assemble(store: &Store, request: &Request, artifacts: &[Artifact]) -> Option<Bundle> {
-    let Request { source, version, arch, .. } = *request;
+pub fn assemble(store: &Store, request: &BundleRequest, artifacts: &[Artifact]) -> Option<Bundle> {
+    let BundleRequest { source, version, arch, .. } = *request;
     let release = Release::new(source, version);
-    let parts = Part::ALL.map(|part| (release.image(part), part));
+    let parts = CoreImage::ALL.map(|part| (release.image(part), part));
     let mut bundle = Bundle { source, version, arch, files: Default::default(), images: Vec::new() };
     for artifact in artifacts {
         let record = store.complete(&artifact.key)?;

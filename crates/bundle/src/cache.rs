@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use keelyard_spec::{Kubernetes, Mirrors, Pin, Remote, Source};
+use keelyard_spec::{BundleSource, Kubernetes, Mirrors, Pin, RemoteSource};
 
 use crate::addon_files::AddonFiles;
 use crate::digest::Sha256;
 use crate::job::{Job, in_parallel};
-use crate::progress::{Progress, Silent};
-use crate::remote::Access;
+use crate::progress::{NoProgress, Progress};
+use crate::remote::RemoteAccess;
 use crate::renderer::Renderer;
 use crate::settings::{SourceSettings, path_from_env};
 use crate::store::{Store, remove_if_present};
-use crate::types::{Blob, Bundle, Image, Pinned, Request};
+use crate::types::{Blob, Bundle, BundleRequest, Image, PinnedFile};
 use crate::{assembly, export, node_image, remote, root, upstream};
 
 /// The directory that holds bundles. Any number of processes may use it at once, and be killed at any moment.
@@ -63,12 +63,12 @@ impl Cache {
     }
 
     /// The bundle, if all of it is in the cache. Checks sizes only.
-    pub fn cached(&self, request: &Request) -> Option<Bundle> {
+    pub fn cached(&self, request: &BundleRequest) -> Option<Bundle> {
         assembly::assemble(&self.store, request, &assembly::list(request).ok()?)
     }
 
     /// The bundle, after fetching what is missing or has the wrong size. With a full cache this is [`Self::cached`].
-    pub async fn fetch(&self, request: &Request, progress: Arc<dyn Progress>) -> Result<Bundle> {
+    pub async fn fetch(&self, request: &BundleRequest, progress: Arc<dyn Progress>) -> Result<Bundle> {
         let artifacts = assembly::list(request)?;
         if let Some(bundle) = assembly::assemble(&self.store, request, &artifacts) {
             return Ok(bundle);
@@ -83,7 +83,7 @@ impl Cache {
     }
 
     /// Like [`Self::fetch`], but first hashes what the cache has, and fetches again whatever is damaged.
-    pub async fn verify(&self, request: &Request, progress: Arc<dyn Progress>) -> Result<Bundle> {
+    pub async fn verify(&self, request: &BundleRequest, progress: Arc<dyn Progress>) -> Result<Bundle> {
         let artifacts = assembly::list(request)?;
         let keys: Vec<_> = artifacts.into_iter().map(|artifact| artifact.key).collect();
         self.run(progress.clone(), move |job| discard_damaged(job, &keys)).await?;
@@ -129,25 +129,25 @@ impl Cache {
     async fn ensure_node_image(&self, inputs: node_image::NodeImageInputs) -> Result<(Blob, Image)> {
         match inputs.cached(&self.store) {
             Some(found) => Ok(found),
-            None => self.run(Arc::new(Silent), move |job| inputs.build(job)).await,
+            None => self.run(Arc::new(NoProgress), move |job| inputs.build(job)).await,
         }
     }
 
     /// A file that is not in the cache, with its digest.
-    pub fn outside(path: &Path) -> Result<Blob> {
+    pub fn external_blob(path: &Path) -> Result<Blob> {
         let file = fs_err::File::open(path)?;
         let size = file.metadata()?.len();
         Ok(Blob { sha256: Sha256::of_stream(file)?.to_string(), size, path: path.to_owned() })
     }
 
     /// The file, if it is in the cache.
-    pub fn cached_pinned(&self, file: &Pinned) -> Option<Blob> {
+    pub fn cached_pinned(&self, file: &PinnedFile) -> Option<Blob> {
         let record = self.store.complete(&upstream::pinned(file, &Mirrors::default()).ok()?.key)?;
         record.blobs().next().map(|stored| self.store.blob(stored))
     }
 
     /// The file, fetched from its address or from `mirrors.files` if necessary.
-    pub async fn pinned(&self, file: &Pinned, mirrors: &Mirrors, progress: Arc<dyn Progress>) -> Result<Blob> {
+    pub async fn pinned(&self, file: &PinnedFile, mirrors: &Mirrors, progress: Arc<dyn Progress>) -> Result<Blob> {
         if let Some(blob) = self.cached_pinned(file) {
             return Ok(blob);
         }
@@ -166,9 +166,9 @@ impl Cache {
     /// The error may be a [`crate::DigestChanged`], or a [`keelyard_spec::Invalid`] with a fix.
     pub async fn download(
         &self,
-        remote: Remote,
+        remote: RemoteSource,
         pinned: Option<Pin>,
-        access: Access,
+        access: RemoteAccess,
         progress: Arc<dyn Progress>,
     ) -> Result<(Pin, Blob)> {
         self.run(progress, move |job| remote::download(job, &remote, pinned.as_ref(), &access)).await
@@ -201,7 +201,7 @@ impl Cache {
     /// mirrors. The node root is included if `with_node_root` is set or a bundle is from `packages`.
     pub async fn export(
         &self,
-        requests: &[Request],
+        requests: &[BundleRequest],
         files: &AddonFiles,
         with_node_root: bool,
         archive: &Path,
@@ -215,7 +215,7 @@ impl Cache {
         }
         artifacts.sort_by(|a, b| a.key.cmp(&b.key));
         artifacts.dedup_by(|a, b| a.key == b.key);
-        let with_root = with_node_root || requests.iter().any(|request| request.source == Source::Packages);
+        let with_root = with_node_root || requests.iter().any(|request| request.source == BundleSource::Packages);
         let archive = archive.to_owned();
         let mut keys = files.records.clone();
         self.run(progress, move |job| {

@@ -34,10 +34,10 @@ mod used_downloads;
 
 pub use addon_files::AddonFiles;
 pub use cache::Cache;
-pub use node_image::{how_to_get_node_program, node_image_command};
-pub use progress::{Progress, Silent, Task};
-pub use remote::{Access, DigestChanged};
+pub use node_image::{node_binary_advice, node_image_command};
+pub use progress::{NoProgress, Progress, Task};
+pub use remote::{DigestChanged, RemoteAccess};
 pub use renderer::Renderer;
 pub use settings::SourceSettings;
 pub use store::remove_if_present;
-pub use types::{Blob, Bundle, CNI_PLUGINS, HELM_VERSION, Image, Pinned, RUNTIME_FILES, Request};
+pub use types::{Blob, Bundle, BundleRequest, CNI_PLUGINS, HELM_VERSION, Image, PinnedFile, RUNTIME_FILES};

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use keelyard_spec::Arch;
-use keelyard_spec::release::Part;
+use keelyard_spec::release::CoreImage;
 
 use crate::digest::Sha256;
 use crate::elf::ElfBinary;
@@ -55,9 +55,9 @@ fn entrypoint(elf: &ElfBinary) -> Vec<String> {
 impl NodeImageInputs {
     pub fn gather(bundle: &Bundle, binary: &Path) -> Result<Self> {
         let arch = bundle.arch;
-        let opened = fs_err::File::open(binary)
-            .with_context(|| format!("no keelyard-node: {}", how_to_get_node_program(arch)))?;
-        let kube_proxy = bundle.image(Part::KubeProxy)?.archive.clone();
+        let opened =
+            fs_err::File::open(binary).with_context(|| format!("no keelyard-node: {}", node_binary_advice(arch)))?;
+        let kube_proxy = bundle.image(CoreImage::KubeProxy)?.archive.clone();
         let plugins = CNI_PLUGINS.into_iter().map(|name| Ok((name, bundle.file(name)?.clone())));
         let plugins: Vec<_> = plugins.collect::<Result<_>>()?;
         let file = opened.metadata()?;
@@ -98,12 +98,12 @@ impl NodeImageInputs {
     fn create(&self, store: &Store) -> Result<CacheRecord> {
         let arch = self.arch;
         let shown = self.binary.display();
-        let elf = ElfBinary::read(&self.binary).with_context(|| how_to_get_node_program(arch))?;
+        let elf = ElfBinary::read(&self.binary).with_context(|| node_binary_advice(arch))?;
         let found = elf.arch.map_or("another processor".to_owned(), |found| found.to_string());
         ensure!(
             elf.arch == Some(arch),
             "{shown} is for {found}, but the nodes are {arch}: {}",
-            how_to_get_node_program(arch)
+            node_binary_advice(arch)
         );
 
         let mut layers = oci::read_layers(&self.kube_proxy.path)?;
@@ -118,7 +118,7 @@ impl NodeImageInputs {
         top.binary(&BINARY[1..], copy.0.path());
         let libraries = elf
             .libraries(Path::new("/"), arch)
-            .with_context(|| format!("{shown} cannot run alone: {}", how_to_get_node_program(arch)))?;
+            .with_context(|| format!("{shown} cannot run alone: {}", node_binary_advice(arch)))?;
         for (name, path) in libraries {
             top.binary(&format!("{}/{name}", &LIBRARIES[1..]), &path);
         }
@@ -136,7 +136,7 @@ impl NodeImageInputs {
 }
 
 /// The advice for when there is no `keelyard-node` that fits a node's processor and C library.
-pub fn how_to_get_node_program(arch: impl Display) -> String {
+pub fn node_binary_advice(arch: impl Display) -> String {
     format!(
         "install keelyard from its .deb or tar archive, which have static ones, or run `scripts/dist` in its source \
          and put keelyard-node-{arch} beside keelyard"

@@ -17,15 +17,15 @@ pub trait Task: Send + Sync {
 }
 
 /// Reports nothing.
-pub struct Silent;
+pub struct NoProgress;
 
-impl Progress for Silent {
+impl Progress for NoProgress {
     fn start(&self, _: &str, _: Option<u64>) -> Box<dyn Task> {
         Box::new(Self)
     }
 }
 
-impl Task for Silent {
+impl Task for NoProgress {
     fn advance(&self, _: u64) {}
     fn finish(&self) {}
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelyard_spec::release::Release;
-use keelyard_spec::{Arch, Kubernetes, Source};
+use keelyard_spec::{Arch, BundleSource, Kubernetes};
 
 use crate::artifact::Artifact;
 use crate::{packages, upstream};
@@ -26,7 +26,7 @@ impl Renderer {
     pub(crate) fn artifact(self, kubernetes: &Kubernetes) -> Result<Artifact> {
         let Kubernetes { source, version, mirrors, .. } = kubernetes;
         let release = Release::new(*source, *version);
-        let has_package = *source == Source::Packages && Arch::NATIVE == Arch::Amd64;
+        let has_package = *source == BundleSource::Packages && Arch::NATIVE == Arch::Amd64;
         match (self, has_package) {
             (Self::Helm, true) => packages::helm(release),
             (Self::Kubectl, true) => packages::kubectl(release),

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use keelyard_spec::release::Part;
-use keelyard_spec::{Arch, Mirrors, Source, Version};
+use keelyard_spec::release::CoreImage;
+use keelyard_spec::{Arch, BundleSource, Mirrors, Version};
 
 /// The version of Helm that keelyard fetches, from either source.
 pub const HELM_VERSION: Version = Version::new(4, 2, 0);
@@ -18,8 +18,8 @@ pub const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "portmap", "loopback
 
 /// Which bundle is wanted.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Request {
-    pub source: Source,
+pub struct BundleRequest {
+    pub source: BundleSource,
     pub version: Version,
     pub arch: Arch,
     /// Where to fetch from. Mirrors do not change what a bundle is called or holds.
@@ -28,16 +28,16 @@ pub struct Request {
     pub extra_images: Vec<String>,
 }
 
-impl Request {
+impl BundleRequest {
     /// A request with no mirrors and no extra images.
-    pub fn new(source: Source, version: Version, arch: Arch) -> Self {
+    pub fn new(source: BundleSource, version: Version, arch: Arch) -> Self {
         Self { source, version, arch, mirrors: Mirrors::default(), extra_images: Vec::new() }
     }
 }
 
 /// A single file whose content is known in advance.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pinned {
+pub struct PinnedFile {
     /// Its official address.
     pub url: String,
     pub sha256: String,
@@ -58,7 +58,7 @@ pub struct Image {
     /// The full name that containerd gives the image on import.
     pub reference: String,
     /// `None` for extra images and the node image.
-    pub part: Option<Part>,
+    pub part: Option<CoreImage>,
     /// An uncompressed OCI archive, for `ctr images import`.
     pub archive: Blob,
 }
@@ -66,12 +66,12 @@ pub struct Image {
 /// The binaries and images of one Kubernetes version and architecture.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bundle {
-    pub source: Source,
+    pub source: BundleSource,
     pub version: Version,
     pub arch: Arch,
     /// `kubelet`, `kubectl`, [`RUNTIME_FILES`], [`CNI_PLUGINS`] and, from `packages`, `kubeadm`.
     pub files: BTreeMap<String, Blob>,
-    /// One image for each [`Part`], in the order of [`Part::ALL`], then the extra ones.
+    /// One image for each [`CoreImage`], in the order of [`CoreImage::ALL`], then the extra ones.
     pub images: Vec<Image>,
 }
 
@@ -80,7 +80,7 @@ impl Bundle {
         self.files.get(name).with_context(|| format!("the {} bundle {} holds no {name}", self.source, self.version))
     }
 
-    pub fn image(&self, part: Part) -> Result<&Image> {
+    pub fn image(&self, part: CoreImage) -> Result<&Image> {
         let found = self.images.iter().find(|image| image.part == Some(part));
         found.with_context(|| format!("the {} bundle {} holds no {} image", self.source, self.version, part.name()))
     }

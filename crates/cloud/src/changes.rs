@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keelyard_engine::{Action, Change, Observed, Resource};
+use keelyard_engine::{Action, Change, ObservedResource, Resource};
 
 use crate::Cloud;
 
@@ -10,7 +10,7 @@ use crate::Cloud;
 pub struct ResourceChange<'a, C: Cloud> {
     pub action: Action,
     pub resource: &'a C::Resource,
-    pub current: Option<&'a Observed<C::Outputs>>,
+    pub current: Option<&'a ObservedResource<C::Outputs>>,
 }
 
 /// The creations, updates and replacements of one plan. Deletions are left out, since no quota refuses one.
@@ -19,7 +19,7 @@ pub struct ResourceChanges<'a, C: Cloud> {
 }
 
 impl<'a, C: Cloud> ResourceChanges<'a, C> {
-    pub fn new(resources: &'a [C::Resource], observed: &'a [Observed<C::Outputs>], changes: &[Change]) -> Self {
+    pub fn new(resources: &'a [C::Resource], observed: &'a [ObservedResource<C::Outputs>], changes: &[Change]) -> Self {
         let actions = BTreeMap::from_iter(changes.iter().map(|change| (change.key(), change.action)));
         let observed = BTreeMap::from_iter(observed.iter().map(|item| (&item.key, item)));
         let mut all = Vec::new();
@@ -41,7 +41,7 @@ impl<'a, C: Cloud> ResourceChanges<'a, C> {
         self.with_action(Action::Replace).map(|change| change.resource).collect()
     }
 
-    pub fn replaced(&self) -> Vec<&'a Observed<C::Outputs>> {
+    pub fn replaced(&self) -> Vec<&'a ObservedResource<C::Outputs>> {
         self.with_action(Action::Replace).filter_map(|change| change.current).collect()
     }
 

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
-use keelyard_model::user_data::{self, Join, UserData};
-use keelyard_model::{Blueprint, Nodes};
-use keelyard_spec::{Node, Pool, Role, Spec};
+use keelyard_model::user_data::{self, JoinParameters, UserData};
+use keelyard_model::{Blueprint, NodeScope};
+use keelyard_spec::{DesiredNode, Pool, Role, Spec};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 #[derive(Clone, Debug)]
-pub struct Design {
+pub struct CloudDesign {
     /// The cluster's id, which every resource must carry from its creation.
     pub id: String,
     pub blueprint: Blueprint,
     /// These have a slot for each single machine of the spec, and no other slot.
-    pub choices: Choices,
+    pub choices: CloudChoices,
     /// keelyard's own key and the spec's, each a line as in `authorized_keys`.
     pub authorized_keys: Vec<String>,
     /// The join CA's certificate, as PEM.
@@ -39,11 +39,11 @@ pub struct GroupSize {
 /// What was resolved once with the cloud's help, and stays fixed from then on. It is stored in state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Choices {
+pub struct CloudChoices {
     /// The slots of machines that are about to be removed are included, so that no new machine gets their address.
     pub slots: Vec<Slot>,
     /// The pinned image of each pool.
-    pub images: BTreeMap<String, Image>,
+    pub images: BTreeMap<String, PinnedImage>,
     /// Whatever else this cloud must store, such as each zone's range. See [`crate::Note`].
     pub(crate) notes: BTreeMap<String, String>,
 }
@@ -53,7 +53,7 @@ pub struct Choices {
 #[serde(rename_all = "camelCase")]
 pub struct Slot {
     /// The node as the spec has it, with a name such as `control-1`.
-    pub node: Node,
+    pub node: DesiredNode,
     /// The Node's name in Kubernetes, in the form that the cloud controller manager requires.
     pub name: String,
     pub zone: Option<String>,
@@ -61,15 +61,15 @@ pub struct Slot {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Image {
-    /// What the spec requested: see [`Image::asked_by`]. Another image is looked up only when that changes.
+pub struct PinnedImage {
+    /// What the spec requested: see [`PinnedImage::requested_by`]. Another image is looked up only when that changes.
     #[serde(rename = "asked")]
-    pub asked: String,
+    pub requested: String,
     pub id: String,
 }
 
-impl Image {
-    pub fn asked_by(pool: &Pool) -> String {
+impl PinnedImage {
+    pub fn requested_by(pool: &Pool) -> String {
         format!("{}/{}/{}", pool.os, pool.arch, pool.image.as_deref().unwrap_or_default())
     }
 }
@@ -82,17 +82,18 @@ pub struct EquivalentPools<'s> {
     pub image: Option<String>,
 }
 
-/// The prefix of the key in [`Choices::notes`] that holds a pool's last checked [`settings`].
+/// The prefix of the key in [`CloudChoices::notes`] that holds a pool's last checked [`settings`].
 const CHECKED: &str = "checked/";
 
 fn settings(pool: &Pool) -> String {
-    let mut values = vec![json!(Image::asked_by(pool)), json!(pool.machine_type), json!(pool.zones), json!(pool.disk)];
+    let mut values =
+        vec![json!(PinnedImage::requested_by(pool)), json!(pool.machine_type), json!(pool.zones), json!(pool.disk)];
     // A pool without extra types keeps the text that the first release stored.
     values.extend(pool.extra_machine_types.iter().map(|machine_type| json!(machine_type)));
     json!(values).to_string()
 }
 
-impl Choices {
+impl CloudChoices {
     /// The pools whose image, machine type, zones and disk have not been checked against the cloud.
     pub fn unchecked_pools<'s>(&self, spec: &'s Spec) -> Vec<EquivalentPools<'s>> {
         let mut equivalent = BTreeMap::<_, Vec<&Pool>>::new();
@@ -112,7 +113,10 @@ impl Choices {
 
     /// Pins the pool's image, and records that its present settings have been checked.
     pub fn mark_checked(&mut self, pool: &Pool, image: &str) {
-        self.images.insert(pool.name.clone(), Image { asked: Image::asked_by(pool), id: image.to_owned() });
+        self.images.insert(
+            pool.name.clone(),
+            PinnedImage { requested: PinnedImage::requested_by(pool), id: image.to_owned() },
+        );
         self.notes.insert(format!("{CHECKED}{}", pool.name), settings(pool));
     }
 
@@ -123,11 +127,11 @@ impl Choices {
 
     fn image_of(&self, pool: &Pool) -> Option<&str> {
         let image = self.images.get(&pool.name)?;
-        (image.asked == Image::asked_by(pool)).then_some(image.id.as_str())
+        (image.requested == PinnedImage::requested_by(pool)).then_some(image.id.as_str())
     }
 
     /// The spec's single machines that have no slot yet.
-    pub fn nodes_without_slots(&self, spec: &Spec, has_groups: bool) -> Vec<Node> {
+    pub fn nodes_without_slots(&self, spec: &Spec, has_groups: bool) -> Vec<DesiredNode> {
         let pools = spec.pools.iter().filter(|pool| !has_groups || pool.role == Role::ControlPlane);
         pools.flat_map(Pool::nodes).filter(|node| self.slots.iter().all(|slot| slot.node.name != node.name)).collect()
     }
@@ -156,7 +160,7 @@ impl Choices {
     }
 }
 
-impl Design {
+impl CloudDesign {
     pub fn spec(&self) -> &Spec {
         self.blueprint.spec()
     }
@@ -180,18 +184,18 @@ impl Design {
 
     /// For a scaling group, `join_host` is the internal endpoint's name or address, which appears once and verbatim.
     pub fn user_data(&self, pool: &Pool, join_host: Option<&str>) -> String {
-        let join = join_host.map(|host| Join { cluster_id: &self.id, host, ca: &self.join_ca });
+        let join = join_host.map(|host| JoinParameters { cluster_id: &self.id, host, ca: &self.join_ca });
         let proxy = user_data::first_boot_proxy(self.spec());
         user_data::render(&UserData { pool, authorized_keys: &self.authorized_keys, join, proxy })
     }
 }
 
 /// The name, within the cluster, of these nodes' security group or network tag.
-pub fn firewall_group_name(nodes: &Nodes) -> String {
+pub fn firewall_group_name(nodes: &NodeScope) -> String {
     match nodes {
-        Nodes::All => "nodes".to_owned(),
-        Nodes::Role(role) => role.to_string(),
-        Nodes::Pool(name) => format!("pool-{name}"),
+        NodeScope::All => "nodes".to_owned(),
+        NodeScope::Role(role) => role.to_string(),
+        NodeScope::Pool(name) => format!("pool-{name}"),
     }
 }
 
@@ -205,15 +209,15 @@ mod tests {
     fn equivalent_pools_are_checked_together_and_keep_their_images() {
         let text = "{name: a, provider: {aws: {region: eu-west-1, zones: [eu-west-1a]}}, firewall: {sshAccess: [192.0.2.0/24]},\
                     pools: [{name: c, role: control-plane, os: ubuntu}, {name: v}, {name: w}]}";
-        let context = keelyard_spec::Context::new("/", "/");
+        let context = keelyard_spec::SpecContext::new("/", "/");
         let mut spec = keelyard_spec::parse(&SourceFile::new("a", text), &context, None).unwrap().spec;
-        let unchecked = |choices: &Choices, spec: &Spec| {
+        let unchecked = |choices: &CloudChoices, spec: &Spec| {
             let show = |EquivalentPools { pools, image }| {
                 String::from_iter(pools.iter().map(|pool| pool.name.as_str())) + &image.unwrap_or_default()
             };
             Vec::from_iter(choices.unchecked_pools(spec).into_iter().map(show))
         };
-        let mut choices = Choices::default();
+        let mut choices = CloudChoices::default();
         assert_eq!(unchecked(&choices, &spec), ["vw", "c"]);
         for (pool, image) in spec.pools.iter().zip(["1", "2", "3"]) {
             choices.mark_checked(pool, image);

@@ -1,6 +1,6 @@
 //! The code that the AWS, GCE and OpenStack providers share.
 //!
-//! A [`Cloud`] turns a [`Design`] into resources, and reads and changes each of them. The [`Driver`] does the rest: it
+//! A [`Cloud`] turns a [`CloudDesign`] into resources, and reads and changes each of them. The [`CloudDriver`] does the rest: it
 //! keeps the cloud's state, plans and applies changes, and reaches the machines over SSH. Start with [`Cloud`], and
 //! then read `driver/mod.rs`.
 //!
@@ -17,7 +17,7 @@
 //! | `notes.rs` | Each [`Note`] that the cloud keeps in state, with its type. |
 //! | `resolve/` | Looks up what the spec leaves open, such as images and addresses: [`Cloud::resolve_choices`]. |
 //! | `preflight.rs` | What a quota or a policy would refuse: [`Cloud::check_changes`]. |
-//! | `design/` | From a [`Design`] to the resources that should exist. It does no I/O. |
+//! | `design/` | From a [`CloudDesign`] to the resources that should exist. It does no I/O. |
 //! | `kinds/mod.rs` | Implements [`CloudBackend`], and lists the kinds with [`resources!`]. |
 //! | `kinds/<kind>.rs` | One [`ResourceKind`]: its fields and reply, and its read, create, update, delete and export. |
 //! | `terraform.rs` | The exporter that the kinds write to, the module's lookups, and its outputs. |
@@ -46,14 +46,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use keelyard_engine::{Failure, Key, Observed};
-use keelyard_model::cloud::Names;
+use keelyard_engine::{ObservedResource, ProviderError, ResourceKey};
+use keelyard_model::cloud::CloudNames;
 pub use keelyard_provider::is_placeholder;
 use keelyard_spec::{Pool, Spec};
 
 pub use self::changes::{ResourceChange, ResourceChanges};
-pub use self::design::{Choices, Design, EquivalentPools, GroupSize, Image, Slot, firewall_group_name};
-pub use self::driver::{Aim, Driver, Export, Inquiry};
+pub use self::design::{CloudChoices, CloudDesign, EquivalentPools, GroupSize, PinnedImage, Slot, firewall_group_name};
+pub use self::driver::{CloudDriver, DesiredCloudState, ExportLookup, TerraformExport};
 pub use self::inventory::{CloudInstance, CloudInventory};
 pub use self::kind::{
     CloudBackend, Dependencies, Existing, FoundResources, Handle, Imports, Outputs, PreExisting, ResourceKind,
@@ -70,9 +70,9 @@ pub use self::preview::preview_user_data;
 /// deletions only once the cluster no longer needs what they remove. So whatever grants something, such as a rule or a
 /// policy, should be a resource of its own.
 #[async_trait]
-pub trait Cloud: keelyard_engine::Provider<Resource: 'static, Outputs: 'static> + Sized + 'static {
+pub trait Cloud: keelyard_engine::ResourceProvider<Resource: 'static, Outputs: 'static> + Sized + 'static {
     /// Whether workers are in scaling groups and join by themselves. If not, every node has a [`Slot`].
-    const HAS_GROUPS: bool;
+    const HAS_SCALING_GROUPS: bool;
 
     /// Whether a slot that has no machine may be given another zone, and keep its name and its address there.
     const MOVES_EMPTY_SLOTS: bool = false;
@@ -82,25 +82,25 @@ pub trait Cloud: keelyard_engine::Provider<Resource: 'static, Outputs: 'static> 
 
     /// Receives the stored choices before anything is listed, also for `delete`. They may name places, such as a former
     /// DNS zone, where the cluster has a resource that no listing by its id finds.
-    fn load_choices(&self, _choices: &Choices) -> Result<()> {
+    fn load_choices(&self, _choices: &CloudChoices) -> Result<()> {
         Ok(())
     }
 
     /// Resolves what only the cloud can tell, and changes nothing there. What `choices` already holds stays, so with an
     /// unchanged spec this needs few calls or none. Afterwards each single machine has a slot, and each pool an image.
     /// If the spec cannot work on this cloud, the error lists every problem.
-    async fn resolve_choices(&self, choices: &mut Choices) -> Result<()>;
+    async fn resolve_choices(&self, choices: &mut CloudChoices) -> Result<()>;
 
     /// Resolves as much as is possible without the cloud. Returns false if that leaves more open than Terraform can
     /// look up.
-    fn settle_offline(&self, choices: &mut Choices) -> Result<bool>;
+    fn resolve_choices_offline(&self, choices: &mut CloudChoices) -> Result<bool>;
 
     /// Exports [`Self::resources`] for Terraform, which looks up what the design leaves open, and imports `existing`.
     /// It does no I/O.
-    fn terraform(design: Design, existing: &[Observed<Self::Outputs>]) -> Result<terraform::Module>;
+    fn terraform(design: CloudDesign, existing: &[ObservedResource<Self::Outputs>]) -> Result<terraform::Module>;
 
     /// All resources that should exist. It does no I/O.
-    fn resources(design: &Design) -> Result<Vec<Self::Resource>>;
+    fn resources(design: &CloudDesign) -> Result<Vec<Self::Resource>>;
 
     /// The policy that the operator needs for this spec, derived from the [`CallTable`]. It does no I/O.
     fn operator_policy(spec: &Spec) -> Result<OperatorPolicy>;
@@ -109,8 +109,8 @@ pub trait Cloud: keelyard_engine::Provider<Resource: 'static, Outputs: 'static> 
     /// refused if there would be no room for it even once the old resource is gone. It also runs on an empty plan.
     async fn check_changes(&self, changes: &ResourceChanges<'_, Self>) -> Result<Vec<String>>;
 
-    /// Returns the pinned [`Image::id`]s from which no machine can be created any more. Every survey calls this.
-    async fn missing_images(&self, _ids: &BTreeSet<&str>) -> Result<BTreeSet<String>, Failure> {
+    /// Returns the pinned [`PinnedImage::id`]s from which no machine can be created any more. Every survey calls this.
+    async fn missing_images(&self, _ids: &BTreeSet<&str>) -> Result<BTreeSet<String>, ProviderError> {
         Ok(BTreeSet::new())
     }
 
@@ -119,19 +119,19 @@ pub trait Cloud: keelyard_engine::Provider<Resource: 'static, Outputs: 'static> 
     ///
     /// It adopts no volume while the former cluster still has a machine, and returns a warning with the command to run
     /// later.
-    async fn adopt_volumes(&self, _former: Names<'_>) -> Result<Vec<String>, Failure> {
+    async fn adopt_volumes(&self, _former: CloudNames<'_>) -> Result<Vec<String>, ProviderError> {
         Ok(Vec::new())
     }
 
     /// The cluster's machines and addresses now. `observed` may be somewhat older.
     async fn inventory(
         &self,
-        choices: &Choices,
-        observed: &[Observed<Self::Outputs>],
-    ) -> Result<CloudInventory, Failure>;
+        choices: &CloudChoices,
+        observed: &[ObservedResource<Self::Outputs>],
+    ) -> Result<CloudInventory, ProviderError>;
 
     /// The resource that is this slot's machine.
-    fn machine_key(slot: &Slot) -> Key;
+    fn machine_key(slot: &Slot) -> ResourceKey;
 
     /// The pool whose members are outdated once this resource has been changed in this field.
     fn pool_outdated_by<'r>(_resource: &'r Self::Resource, _field: &str) -> Option<&'r str> {
@@ -145,35 +145,35 @@ pub trait Cloud: keelyard_engine::Provider<Resource: 'static, Outputs: 'static> 
 
     /// Detaches a member from its group and leaves it running, so that the group starts a replacement. If the cloud
     /// allows it, the replacement is in the same zone, where the member's volumes are. Safe to repeat.
-    async fn detach(&self, member: &CloudInstance) -> Result<(), Failure> {
+    async fn detach(&self, member: &CloudInstance) -> Result<(), ProviderError> {
         Err(anyhow::anyhow!("{} is not in a scaling group", member.name).into())
     }
 
     /// Terminates a member, detached or not. With `shrink`, its group starts no replacement. Succeeds if it is gone
     /// already.
-    async fn terminate(&self, member: &CloudInstance, _shrink: bool) -> Result<(), Failure> {
+    async fn terminate(&self, member: &CloudInstance, _shrink: bool) -> Result<(), ProviderError> {
         Err(anyhow::anyhow!("{} is not in a scaling group", member.name).into())
     }
 
     /// Fails if the cloud can tell beforehand that [`Self::issue_secrets`] would fail. Returns warnings.
-    async fn check_secrets(&self, _secrets: &BTreeMap<String, String>) -> Result<Vec<String>, Failure> {
+    async fn check_secrets(&self, _secrets: &BTreeMap<String, String>) -> Result<Vec<String>, ProviderError> {
         Ok(Vec::new())
     }
 
     /// Creates the add-ons' credentials that `secrets` lacks, or that the cloud no longer accepts. State keeps them.
-    async fn issue_secrets(&self, _secrets: &mut BTreeMap<String, String>) -> Result<(), Failure> {
+    async fn issue_secrets(&self, _secrets: &mut BTreeMap<String, String>) -> Result<(), ProviderError> {
         Ok(())
     }
 
     /// Revokes the add-ons' credentials, just before [`Self::sweep`]. Returns a warning for each that stays valid.
-    async fn revoke_secrets(&self, _secrets: &BTreeMap<String, String>) -> Result<Vec<String>, Failure> {
+    async fn revoke_secrets(&self, _secrets: &BTreeMap<String, String>) -> Result<Vec<String>, ProviderError> {
         Ok(Vec::new())
     }
 
     /// Removes what belongs to the cluster but is not in its plan: what its controllers created, and detached members.
     /// It runs after the single machines are deleted, and before the other resources are. Returns a warning for each
     /// thing that it keeps.
-    async fn sweep(&self) -> Result<Vec<String>, Failure>;
+    async fn sweep(&self) -> Result<Vec<String>, ProviderError>;
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

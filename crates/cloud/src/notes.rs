@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Choices;
+use crate::CloudChoices;
 
 /// One stored value, declared as `const ACCOUNT: Note<String> = Note::new("account")`.
 pub struct Note<T> {
@@ -41,7 +41,7 @@ impl<T> NoteMap<T> {
     }
 }
 
-impl Choices {
+impl CloudChoices {
     pub fn has<T>(&self, note: &Note<T>) -> bool {
         self.notes.contains_key(&*note.key)
     }
@@ -104,7 +104,7 @@ mod tests {
 
     #[track_caller]
     fn assert_stored_as<T: Serialize + DeserializeOwned + Clone + PartialEq + Debug>(value: T, text: &str) {
-        let mut choices = Choices::default();
+        let mut choices = CloudChoices::default();
         let note = Note::new("key");
         choices.set(&note, value.clone()).unwrap();
         assert_eq!(choices.notes["key"], text);
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_damaged_value_is_an_error_and_not_an_absent_one() {
-        let mut choices = Choices::default();
+        let mut choices = CloudChoices::default();
         choices.set(&Note::new("address"), "ten").unwrap();
         let error = choices.get(&Note::<Ipv4Addr>::new("address")).unwrap_err();
         assert_eq!(error.to_string(), "`address` in the cluster's state is damaged");
@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn a_map_forgets_only_its_own_keys() {
         const FLAVORS: NoteMap<u8> = NoteMap::new("flavor:");
-        let mut choices = Choices::default();
+        let mut choices = CloudChoices::default();
         for note in [FLAVORS.of("small"), FLAVORS.of("large"), Note::new("other")] {
             choices.set(&note, 1).unwrap();
         }

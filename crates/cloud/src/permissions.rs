@@ -97,7 +97,7 @@ pub struct OperatorPolicy {
 
 #[cfg(test)]
 mod tests {
-    use keelyard_spec::{Context, SourceFile};
+    use keelyard_spec::{SourceFile, SpecContext};
 
     use super::*;
 
@@ -113,7 +113,7 @@ mod tests {
             "{{name: {name}, provider: {{aws: {{region: eu-west-1, zones: [eu-west-1a]}}}},\
              firewall: {{sshAccess: [192.0.2.0/24]}}, pools: [{{name: c, role: control-plane}}]}}"
         );
-        let parsed = keelyard_spec::parse(&SourceFile::new("a", text), &Context::new("/", "/"), None).unwrap();
+        let parsed = keelyard_spec::parse(&SourceFile::new("a", text), &SpecContext::new("/", "/"), None).unwrap();
         CallTable::new(TABLE, &parsed.spec)
     }
 

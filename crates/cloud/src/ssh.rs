@@ -14,8 +14,8 @@ use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use futures::FutureExt;
 use keelyard_engine::write_atomically;
-use keelyard_provider::{Forward, Machine};
-use keelyard_ssh::{Route, Session, scratch_path};
+use keelyard_provider::{Machine, PortForward};
+use keelyard_ssh::{SshRoute, SshSession, new_temp_path};
 use tokio::process::Command;
 
 use crate::lock;
@@ -49,7 +49,7 @@ pub struct SshSessions {
     /// By node name.
     targets: Mutex<BTreeMap<String, SshTarget>>,
     /// By instance id.
-    sessions: Mutex<BTreeMap<String, Session>>,
+    sessions: Mutex<BTreeMap<String, SshSession>>,
     /// The control-plane machine through which workers are reached.
     bastion: Mutex<Option<SshTarget>>,
     /// Held while the bastion is being chosen, so that it is chosen only once.
@@ -64,7 +64,7 @@ struct SshFiles {
 
 impl SshSessions {
     pub fn new(state: &CloudState, jump: Option<String>) -> Result<Arc<Self>> {
-        let files = SshFiles { key: scratch_path()?, known_hosts: scratch_path()?, config: scratch_path()? };
+        let files = SshFiles { key: new_temp_path()?, known_hosts: new_temp_path()?, config: new_temp_path()? };
         write_atomically(&files.key, &state.ssh_key.private, 0o600)?;
         let known_hosts: String = state.host_keys.iter().flat_map(|line| [line, "\n"]).collect();
         write_atomically(&files.known_hosts, known_hosts, 0o600)?;
@@ -114,7 +114,7 @@ impl SshSessions {
         loop {
             let booted = async {
                 let session = self.routed_session(node).await?;
-                session.script(AWAIT_FIRST_BOOT, &[]).await
+                session.run_script(AWAIT_FIRST_BOOT, &[]).await
             };
             let error = match tokio::time::timeout(timeout, booted).await {
                 Ok(Ok(_)) => return Ok(()),
@@ -135,18 +135,19 @@ impl SshSessions {
         lock(&self.targets).get(node).cloned().context("its machine is not running; `keelyard apply` starts one")
     }
 
-    fn session(&self, node: &str) -> Result<Session> {
+    fn session(&self, node: &str) -> Result<SshSession> {
         let target = self.target(node)?;
         let mut sessions = lock(&self.sessions);
         if let Some(session) = sessions.get(&target.instance_id) {
             return Ok(session.clone());
         }
-        let route = Route { address: target.alias(), ssh_config: Some(self.files.config.clone()), ..Route::default() };
-        Ok(sessions.entry(target.instance_id).or_insert(Session::new(node, route)?).clone())
+        let route =
+            SshRoute { address: target.alias(), ssh_config: Some(self.files.config.clone()), ..SshRoute::default() };
+        Ok(sessions.entry(target.instance_id).or_insert(SshSession::new(node, route)?).clone())
     }
 
     /// The node's session. For a worker, a bastion is chosen first.
-    async fn routed_session(&self, node: &str) -> Result<Session> {
+    async fn routed_session(&self, node: &str) -> Result<SshSession> {
         if !self.target(node)?.is_control_plane {
             self.choose_bastion().await.context("no control-plane node can serve as its SSH bastion")?;
         }
@@ -212,7 +213,7 @@ struct CloudMachine {
 }
 
 impl CloudMachine {
-    async fn session(&self) -> Result<Session> {
+    async fn session(&self) -> Result<SshSession> {
         self.ssh.routed_session(&self.node).await.with_context(|| format!("cannot reach {}", self.node))
     }
 }
@@ -239,7 +240,7 @@ impl Machine for CloudMachine {
         self.session().await?.put(from, to, mode).await
     }
 
-    async fn forward(&self, port: u16) -> Result<Forward> {
+    async fn forward(&self, port: u16) -> Result<PortForward> {
         self.session().await?.forward(port).await
     }
 

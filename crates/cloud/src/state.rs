@@ -6,18 +6,18 @@ use anyhow::{Result, anyhow};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use keelyard_engine::Document;
+use keelyard_engine::StateDocument;
 use keelyard_pki::Authority;
 use serde::{Deserialize, Serialize};
 
-use crate::Choices;
+use crate::CloudChoices;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CloudState {
     /// The cluster's id, which tells this document from one that a former cluster of the same name left behind.
     pub id: String,
-    pub choices: Choices,
+    pub choices: CloudChoices,
     pub ssh_key: SshKey,
     pub join_authority: Authority,
     /// The SSH user of each machine, by node name. A machine keeps its user when its pool gets another OS.
@@ -27,7 +27,7 @@ pub struct CloudState {
     pub secrets: BTreeMap<String, String>,
 }
 
-impl Document for CloudState {
+impl StateDocument for CloudState {
     const NAME: &'static str = "cloud";
     const VERSION: u32 = 1;
     const SECRET: bool = true;
@@ -37,7 +37,7 @@ impl CloudState {
     pub fn new(id: &str) -> Result<Self> {
         Ok(Self {
             id: id.to_owned(),
-            choices: Choices::default(),
+            choices: CloudChoices::default(),
             ssh_key: SshKey::generate()?,
             join_authority: Authority::generate("keelyard-join", Timestamp::now())?,
             login_users: BTreeMap::new(),

@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
-use keelyard_engine::{Effect, Failure, Inputs, Key, Limits, Observed, Provider, Resource, apply, plan};
+use keelyard_engine::{
+    CallLimits, ChangeEffect, ObservedResource, ProviderError, Resource, ResourceInputs, ResourceKey, ResourceProvider,
+    apply, plan,
+};
 use serde::Serialize;
 
 const OWNER: &str = "benchmark";
@@ -21,27 +24,27 @@ const MAX_SLOWDOWN: f64 = 15.0;
 #[derive(Serialize)]
 struct FakeResource {
     #[serde(skip)]
-    key: Key,
+    key: ResourceKey,
     #[serde(skip)]
-    dependencies: Vec<Key>,
+    dependencies: Vec<ResourceKey>,
     image: u32,
 }
 
 impl Resource for FakeResource {
-    fn key(&self) -> Key {
+    fn key(&self) -> ResourceKey {
         self.key.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         self.dependencies.clone()
     }
 
-    fn on_change(&self, _: &str) -> Effect {
-        Effect::Replace
+    fn on_change(&self, _: &str) -> ChangeEffect {
+        ChangeEffect::Replace
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Replace
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Replace
     }
 }
 
@@ -49,25 +52,30 @@ impl Resource for FakeResource {
 struct InstantCloud;
 
 #[async_trait]
-impl Provider for InstantCloud {
+impl ResourceProvider for InstantCloud {
     type Resource = FakeResource;
     type Outputs = ();
 
-    async fn observe(&self) -> Result<Vec<Observed<()>>, Failure> {
+    async fn observe(&self) -> Result<Vec<ObservedResource<()>>, ProviderError> {
         Ok(Vec::new())
     }
 
-    async fn create(&self, _: &FakeResource, _: &Inputs<()>) -> Result<(), Failure> {
+    async fn create(&self, _: &FakeResource, _: &ResourceInputs<()>) -> Result<(), ProviderError> {
         tokio::task::yield_now().await;
         Ok(())
     }
 
-    async fn update(&self, _: &FakeResource, _: &Observed<()>, _: &Inputs<()>) -> Result<(), Failure> {
+    async fn update(
+        &self,
+        _: &FakeResource,
+        _: &ObservedResource<()>,
+        _: &ResourceInputs<()>,
+    ) -> Result<(), ProviderError> {
         tokio::task::yield_now().await;
         Ok(())
     }
 
-    async fn delete(&self, _: &Observed<()>) -> Result<(), Failure> {
+    async fn delete(&self, _: &ObservedResource<()>) -> Result<(), ProviderError> {
         tokio::task::yield_now().await;
         Ok(())
     }
@@ -75,19 +83,23 @@ impl Provider for InstantCloud {
 
 /// Models a cluster on OpenStack: each server has a port, which depends on the network and on every rule.
 fn cluster(machines: usize, image: u32) -> Vec<FakeResource> {
-    let network = Key::new("network", "nodes");
+    let network = ResourceKey::new("network", "nodes");
     let mut items = vec![FakeResource { key: network.clone(), dependencies: Vec::new(), image: 0 }];
     for number in 0..RULES {
         items.push(FakeResource {
-            key: Key::new("rule", number.to_string()),
+            key: ResourceKey::new("rule", number.to_string()),
             dependencies: vec![network.clone()],
             image: 0,
         });
     }
     let shared = Vec::from_iter(items.iter().map(FakeResource::key));
     for number in 0..machines {
-        let port = Key::new("port", format!("workers-{number}"));
-        items.push(FakeResource { key: Key::new("server", &port.name), dependencies: vec![port.clone()], image });
+        let port = ResourceKey::new("port", format!("workers-{number}"));
+        items.push(FakeResource {
+            key: ResourceKey::new("server", &port.name),
+            dependencies: vec![port.clone()],
+            image,
+        });
         items.push(FakeResource { key: port, dependencies: shared.clone(), image: 0 });
     }
     items
@@ -95,9 +107,9 @@ fn cluster(machines: usize, image: u32) -> Vec<FakeResource> {
 
 /// The median times of the plan and of the apply that lead from `before` to `after`.
 async fn measure(before: &[FakeResource], after: &[FakeResource]) -> Result<[Duration; 2]> {
-    let observed = before.iter().map(|item| Observed::of(item, Some(OWNER.to_owned()), ()));
+    let observed = before.iter().map(|item| ObservedResource::from_resource(item, Some(OWNER.to_owned()), ()));
     let observed = observed.collect::<Result<Vec<_>, _>>()?;
-    let limits = Limits { concurrency: 16, ..Limits::default() };
+    let limits = CallLimits { concurrency: 16, ..CallLimits::default() };
     let mut plans = Vec::new();
     let mut applies = Vec::new();
     for _ in 0..RUNS {

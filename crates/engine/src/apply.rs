@@ -12,16 +12,19 @@ use crate::order::{Operation, Step};
 use crate::plan::{compare, find_existing};
 use crate::retry::Retry;
 use crate::schedule::{Selection, StepQueue, select};
-use crate::{Action, Change, Effect, Event, Failure, Inputs, Limits, Provider, Report, Resource, RetryWarning, Work};
+use crate::{
+    Action, ApplyEvent, ApplyReport, CallLimits, Change, ChangeEffect, PlanExecution, ProviderError, Resource,
+    ResourceInputs, ResourceProvider, RetryWarning,
+};
 
 /// Applies every unfinished change, each as soon as its dependencies are done.
 #[must_use = "changes may have failed: call `into_result`"]
-pub async fn apply<P: Provider + ?Sized>(
+pub async fn apply<P: ResourceProvider + ?Sized>(
     provider: &P,
-    work: &mut Work<'_, P::Resource, P::Outputs>,
-    limits: &Limits,
-    on_event: impl FnMut(Event) + Send,
-) -> Report {
+    work: &mut PlanExecution<'_, P::Resource, P::Outputs>,
+    limits: &CallLimits,
+    on_event: impl FnMut(ApplyEvent) + Send,
+) -> ApplyReport {
     apply_only(provider, work, |_| true, limits, on_event).await
 }
 
@@ -30,21 +33,21 @@ pub async fn apply<P: Provider + ?Sized>(
 /// Deletions run last, unless they make room for a replacement. When a creation fails, the deletions of the same kind
 /// are skipped, since the new resource may have been meant to take over from them.
 #[must_use = "changes may have failed: call `into_result`"]
-pub async fn apply_only<P: Provider + ?Sized>(
+pub async fn apply_only<P: ResourceProvider + ?Sized>(
     provider: &P,
-    work: &mut Work<'_, P::Resource, P::Outputs>,
+    work: &mut PlanExecution<'_, P::Resource, P::Outputs>,
     is_selected: impl Fn(&Change) -> bool + Send,
-    limits: &Limits,
-    on_event: impl FnMut(Event) + Send,
-) -> Report {
+    limits: &CallLimits,
+    on_event: impl FnMut(ApplyEvent) + Send,
+) -> ApplyReport {
     let Selection { steps: mut waiting, deferred } = select(work, is_selected);
-    let mut report = Report { deferred, ..Report::default() };
-    let Work { owner, plan, steps, finished, outputs, .. } = work;
+    let mut report = ApplyReport { deferred, ..ApplyReport::default() };
+    let PlanExecution { owner, plan, steps, finished, outputs, .. } = work;
     let steps = &*steps;
     let changes = &plan.changes;
 
     let on_event = Mutex::new(on_event);
-    let emit = |event: Event| on_event.lock().unwrap_or_else(PoisonError::into_inner)(event);
+    let emit = |event: ApplyEvent| on_event.lock().unwrap_or_else(PoisonError::into_inner)(event);
     let permits = Semaphore::new(limits.concurrency.clamp(1, Semaphore::MAX_PERMITS));
     let runner = Runner { provider, limits, permits, emit: &emit, warnings: Mutex::default() };
     let mut failed = BTreeSet::<usize>::new();
@@ -71,7 +74,7 @@ pub async fn apply_only<P: Provider + ?Sized>(
             while let Some(index) = queue.pop() {
                 waiting.remove(&index);
                 let step = &steps[index];
-                let mut inputs = Inputs { owner: owner.clone(), dependencies: BTreeMap::new() };
+                let mut inputs = ResourceInputs { owner: owner.clone(), dependencies: BTreeMap::new() };
                 for key in step.operation.desired().map(Resource::depends_on).unwrap_or_default() {
                     if let Some(of_dependency) = outputs.get(&key) {
                         inputs.dependencies.insert(key, of_dependency.clone());
@@ -87,7 +90,7 @@ pub async fn apply_only<P: Provider + ?Sized>(
                     finished.insert(index);
                     queue.finish(index);
                     if new_outputs.is_some() || change.action == Action::Delete {
-                        emit(Event::Finished(change));
+                        emit(ApplyEvent::Finished(change));
                         report.done.push(change.clone());
                     }
                     match new_outputs {
@@ -96,7 +99,7 @@ pub async fn apply_only<P: Provider + ?Sized>(
                     };
                 }
                 Err(error) => {
-                    emit(Event::Failed(change, &error));
+                    emit(ApplyEvent::Failed(change, &error));
                     report.failed.push((change.clone(), error));
                     failed.insert(index);
                 }
@@ -106,7 +109,7 @@ pub async fn apply_only<P: Provider + ?Sized>(
 
     let changes_of = |indices: BTreeSet<usize>| BTreeSet::from_iter(indices.into_iter().map(|at| steps[at].change));
     for &index in changes_of(waiting).difference(&changes_of(failed)) {
-        emit(Event::Skipped(&changes[index]));
+        emit(ApplyEvent::Skipped(&changes[index]));
         report.skipped.push(changes[index].clone());
     }
     report
@@ -114,24 +117,24 @@ pub async fn apply_only<P: Provider + ?Sized>(
 
 struct Runner<'a, P: ?Sized> {
     provider: &'a P,
-    limits: &'a Limits,
+    limits: &'a CallLimits,
     permits: Semaphore,
-    emit: &'a (dyn Fn(Event) + Sync),
+    emit: &'a (dyn Fn(ApplyEvent) + Sync),
     /// Warnings are limited per resource kind, so that a thousand machines that wait for one reason print one line.
     warnings: Mutex<BTreeMap<String, RetryWarning>>,
 }
 
-impl<P: Provider + ?Sized> Runner<'_, P> {
+impl<P: ResourceProvider + ?Sized> Runner<'_, P> {
     /// Runs one step, with retries. Returns the resource's outputs, or `None` after a deletion.
     async fn run(
         &self,
         step: &Step<'_, P::Resource, P::Outputs>,
         change: &Change,
-        inputs: Inputs<P::Outputs>,
+        inputs: ResourceInputs<P::Outputs>,
     ) -> Result<Option<P::Outputs>> {
         let mut permit = self.permits.acquire().await?;
         if change.action != Action::Replace || step.operation.desired().is_none() {
-            (self.emit)(Event::Started(change));
+            (self.emit)(ApplyEvent::Started(change));
         }
         let mut retry = Retry::new(self.limits);
         let mut is_uncertain = false;
@@ -145,11 +148,11 @@ impl<P: Provider + ?Sized> Runner<'_, P> {
                 Ok(outputs) => return Ok(outputs),
                 Err(failure) => failure,
             };
-            is_uncertain |= matches!(failure, Failure::Uncertain(_));
+            is_uncertain |= matches!(failure, ProviderError::Uncertain(_));
             let after = retry.delay_after(failure)?;
             tracing::info!("retrying the change of {} {} in {after:.1?}", change.kind, change.name);
             self.warn_if_due(change, retry.elapsed(), &retry.last_seen);
-            (self.emit)(Event::Retrying { change, reason: &retry.last_seen, after });
+            (self.emit)(ApplyEvent::Retrying { change, reason: &retry.last_seen, after });
             // Release the permit during the backoff, because this step may be waiting for another that needs one.
             drop(permit);
             tokio::time::sleep(after).await;
@@ -165,8 +168,8 @@ impl<P: Provider + ?Sized> Runner<'_, P> {
     async fn call(
         &self,
         operation: &Operation<'_, P::Resource, P::Outputs>,
-        inputs: &Inputs<P::Outputs>,
-    ) -> Result<Option<P::Outputs>, Failure> {
+        inputs: &ResourceInputs<P::Outputs>,
+    ) -> Result<Option<P::Outputs>, ProviderError> {
         match *operation {
             Operation::Create(desired) => self.provider.create(desired, inputs).await.map(Some),
             Operation::Update(desired, current) => self.provider.update(desired, current, inputs).await.map(Some),
@@ -178,8 +181,8 @@ impl<P: Provider + ?Sized> Runner<'_, P> {
     async fn observe_then_call(
         &self,
         operation: &Operation<'_, P::Resource, P::Outputs>,
-        inputs: &Inputs<P::Outputs>,
-    ) -> Result<Option<P::Outputs>, Failure> {
+        inputs: &ResourceInputs<P::Outputs>,
+    ) -> Result<Option<P::Outputs>, ProviderError> {
         let observed = self.provider.observe().await?;
         let desired = match *operation {
             Operation::Create(desired) | Operation::Update(desired, _) => desired,
@@ -194,8 +197,8 @@ impl<P: Provider + ?Sized> Runner<'_, P> {
         };
         let (effect, _) = compare(desired, Some(&current.fields))?;
         match (effect, operation) {
-            (Effect::Nothing, Operation::Create(_)) => Ok(Some(current.outputs.clone())),
-            (Effect::Replace, _) => Err(anyhow!("it was only partly created; the next run replaces it").into()),
+            (ChangeEffect::Nothing, Operation::Create(_)) => Ok(Some(current.outputs.clone())),
+            (ChangeEffect::Replace, _) => Err(anyhow!("it was only partly created; the next run replaces it").into()),
             _ => self.call(&Operation::Update(desired, current), inputs).await,
         }
     }

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::key::Key;
+use crate::key::ResourceKey;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
@@ -48,17 +48,17 @@ pub struct Change {
     pub fields: Vec<FieldChange>,
     /// The nodes whose workloads this change disrupts.
     #[serde(default, rename = "disturbs")]
-    pub disturbs: Vec<String>,
+    pub disrupted_nodes: Vec<String>,
 }
 
 impl Change {
     /// A change that lists no fields and disrupts no nodes.
     pub fn new(action: Action, kind: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { action, kind: kind.into(), name: name.into(), fields: Vec::new(), disturbs: Vec::new() }
+        Self { action, kind: kind.into(), name: name.into(), fields: Vec::new(), disrupted_nodes: Vec::new() }
     }
 
-    pub fn key(&self) -> Key {
-        Key::new(&self.kind, &self.name)
+    pub fn key(&self) -> ResourceKey {
+        ResourceKey::new(&self.kind, &self.name)
     }
 }
 

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use petgraph::algo::{has_path_connecting, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::{Action, Change, Effect, Key, Observed, PlanError, Resource};
+use crate::{Action, Change, ChangeEffect, ObservedResource, PlanError, Resource, ResourceKey};
 
 /// One call to the provider.
 pub(crate) enum Operation<'a, R, O> {
     Create(&'a R),
-    Update(&'a R, &'a Observed<O>),
-    Delete(&'a Observed<O>),
+    Update(&'a R, &'a ObservedResource<O>),
+    Delete(&'a ObservedResource<O>),
 }
 
 impl<'a, R, O> Operation<'a, R, O> {
@@ -22,7 +22,7 @@ impl<'a, R, O> Operation<'a, R, O> {
         }
     }
 
-    fn current(&self) -> Option<&'a Observed<O>> {
+    fn current(&self) -> Option<&'a ObservedResource<O>> {
         match self {
             Self::Update(_, current) | Self::Delete(current) => Some(current),
             Self::Create(_) => None,
@@ -119,12 +119,13 @@ pub(crate) fn dependencies_first<R: Resource>(desired: &[R]) -> Result<Vec<&R>, 
     Ok(order.into_iter().map(|index| &desired[index]).collect())
 }
 
-pub(crate) fn dependants_first<O>(mut items: Vec<&Observed<O>>) -> Vec<&Observed<O>> {
+pub(crate) fn dependants_first<O>(mut items: Vec<&ObservedResource<O>>) -> Vec<&ObservedResource<O>> {
     items.sort_by_key(|item| &item.key);
     let mut needs = DependencyGraph::with_nodes(items.len());
     for (dependant, item) in items.iter().enumerate() {
-        let positions_of =
-            |key: &Key| items.partition_point(|item| item.key < *key)..items.partition_point(|item| item.key <= *key);
+        let positions_of = |key: &ResourceKey| {
+            items.partition_point(|item| item.key < *key)..items.partition_point(|item| item.key <= *key)
+        };
         for dependency in BTreeSet::from_iter(item.depends_on.iter().flat_map(positions_of)) {
             needs.add_unless_cyclic(dependency, dependant);
         }
@@ -139,10 +140,10 @@ pub(crate) fn dependants_first<O>(mut items: Vec<&Observed<O>>) -> Vec<&Observed
 pub(crate) fn link<R: Resource, O>(
     steps: &mut [Step<R, O>],
     changes: &[Change],
-    held: &BTreeSet<Key>,
+    held: &BTreeSet<ResourceKey>,
 ) -> Result<(), PlanError> {
     let mut writers = BTreeMap::new();
-    let mut deleters = BTreeMap::<Key, Vec<usize>>::new();
+    let mut deleters = BTreeMap::<ResourceKey, Vec<usize>>::new();
     for (index, step) in steps.iter().enumerate() {
         let key = changes[step.change].key();
         match step.operation {
@@ -152,7 +153,7 @@ pub(crate) fn link<R: Resource, O>(
             }
         }
     }
-    let deleters_of = |key: &Key| deleters.get(key).into_iter().flatten().copied();
+    let deleters_of = |key: &ResourceKey| deleters.get(key).into_iter().flatten().copied();
 
     let mut needs = DependencyGraph::with_nodes(steps.len());
     let mut preferred = Vec::new();
@@ -172,7 +173,7 @@ pub(crate) fn link<R: Resource, O>(
         for key in used.filter(|key| !dependencies.contains(key)) {
             for deleter in deleters_of(key) {
                 match step.operation {
-                    Operation::Update(resource, _) if resource.on_replaced(key) == Effect::Replace => {
+                    Operation::Update(resource, _) if resource.on_replaced(key) == ChangeEffect::Replace => {
                         needs.add(deleter, index);
                     }
                     Operation::Update(..) => preferred.push((deleter, index)),

@@ -7,7 +7,7 @@ use crate::Change;
 /// The progress of one change. A change that has started ends as finished or failed, or as skipped if it is a
 /// replacement that stopped after its deletion.
 #[derive(Clone, Copy, Debug)]
-pub enum Event<'a> {
+pub enum ApplyEvent<'a> {
     Started(&'a Change),
     Retrying { change: &'a Change, reason: &'a str, after: Duration },
     Finished(&'a Change),
@@ -17,7 +17,7 @@ pub enum Event<'a> {
 
 /// The result of each selected change.
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct ApplyReport {
     pub done: Vec<Change>,
     pub failed: Vec<(Change, anyhow::Error)>,
     /// The changes that did not finish because another one failed.
@@ -26,7 +26,7 @@ pub struct Report {
     pub deferred: Vec<Change>,
 }
 
-impl Report {
+impl ApplyReport {
     /// Returns an error that lists every failed change, if there is any.
     pub fn into_result(self) -> anyhow::Result<Self> {
         if self.failed.is_empty() {

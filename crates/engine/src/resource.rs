@@ -8,11 +8,11 @@ use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Action, Key};
+use crate::{Action, ResourceKey};
 
 /// What a changed field or a replaced dependency does to an existing resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Effect {
+pub enum ChangeEffect {
     Nothing,
     Update,
     Replace,
@@ -23,16 +23,16 @@ pub enum Effect {
 /// A field that refers to another resource holds that resource's name, never its id, and is observed as absent once
 /// that resource is gone. This lets the next run finish a replacement that was killed halfway.
 pub trait Resource: Serialize + Send + Sync {
-    fn key(&self) -> Key;
+    fn key(&self) -> ResourceKey;
 
     /// The resources that must be created before this one, and deleted after it.
-    fn depends_on(&self) -> Vec<Key>;
+    fn depends_on(&self) -> Vec<ResourceKey>;
 
     /// The effect of changing the field at this dotted path.
-    fn on_change(&self, path: &str) -> Effect;
+    fn on_change(&self, path: &str) -> ChangeEffect;
 
     /// The effect on this resource when `dependency` is replaced.
-    fn on_replaced(&self, dependency: &Key) -> Effect;
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect;
 
     /// Whether plans must hide this field, and all below it. A list counts as one field.
     fn is_secret(&self, _path: &str) -> bool {
@@ -40,7 +40,7 @@ pub trait Resource: Serialize + Send + Sync {
     }
 
     /// Whether the resource is pre-existing: the user has created it, and keelyard never changes it.
-    fn is_lent(&self) -> bool {
+    fn is_pre_existing(&self) -> bool {
         false
     }
 
@@ -49,76 +49,76 @@ pub trait Resource: Serialize + Send + Sync {
         false
     }
 
-    /// Whether the resource's replacement is held until [`Work::release`](crate::Work::release) is called.
+    /// Whether the resource's replacement is held until [`PlanExecution::release`](crate::Work::release) is called.
     fn is_replaced_by_lifecycle(&self) -> bool {
         false
     }
 
     /// The nodes that this action on the resource disrupts.
-    fn disturbs(&self, _action: Action) -> Vec<String> {
+    fn disrupted_nodes(&self, _action: Action) -> Vec<String> {
         Vec::new()
     }
 }
 
 /// A resource that exists.
 #[derive(Clone)]
-pub struct Observed<O> {
-    pub key: Key,
+pub struct ObservedResource<O> {
+    pub key: ResourceKey,
     /// The cluster id that the resource is tagged with.
     pub owner: Option<String>,
     /// The resource's fields, in the form in which its [`Resource`] serializes.
     pub fields: Value,
-    pub depends_on: Vec<Key>,
+    pub depends_on: Vec<ResourceKey>,
     pub outputs: O,
     /// Whether the resource is pre-existing, and so is never changed or deleted, whatever its owner tag says.
-    pub lent: bool,
+    pub pre_existing: bool,
     /// The nodes that deleting the resource disrupts.
-    pub disturbs: Vec<String>,
+    pub disrupted_nodes: Vec<String>,
 }
 
-impl<O> Observed<O> {
+impl<O> ObservedResource<O> {
     /// Describes an existing resource by the desired resource that matches it exactly.
-    pub fn of(resource: &impl Resource, owner: Option<String>, outputs: O) -> serde_json::Result<Self> {
+    pub fn from_resource(resource: &impl Resource, owner: Option<String>, outputs: O) -> serde_json::Result<Self> {
         Ok(Self {
             key: resource.key(),
             owner,
             fields: serde_json::to_value(resource)?,
             depends_on: resource.depends_on(),
             outputs,
-            lent: resource.is_lent(),
-            disturbs: resource.disturbs(Action::Delete),
+            pre_existing: resource.is_pre_existing(),
+            disrupted_nodes: resource.disrupted_nodes(Action::Delete),
         })
     }
 
     pub fn belongs_to(&self, owner: &str) -> bool {
-        !self.lent && !owner.is_empty() && self.owner.as_deref() == Some(owner)
+        !self.pre_existing && !owner.is_empty() && self.owner.as_deref() == Some(owner)
     }
 }
 
 // The fields and outputs are left out, because they may hold secrets.
-impl<O> fmt::Debug for Observed<O> {
+impl<O> fmt::Debug for ObservedResource<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Observed").field("key", &self.key).field("owner", &self.owner).finish_non_exhaustive()
     }
 }
 
 /// What creating or updating a resource needs besides its own fields.
-pub struct Inputs<O> {
+pub struct ResourceInputs<O> {
     /// The cluster id. The call that creates the resource must already tag it with this.
     pub owner: String,
-    pub dependencies: BTreeMap<Key, O>,
+    pub dependencies: BTreeMap<ResourceKey, O>,
 }
 
-impl<O> Inputs<O> {
+impl<O> ResourceInputs<O> {
     /// The outputs of one of the resource's dependencies.
-    pub fn get(&self, key: &Key) -> anyhow::Result<&O> {
+    pub fn get(&self, key: &ResourceKey) -> anyhow::Result<&O> {
         self.dependencies.get(key).ok_or_else(|| anyhow::anyhow!("{key} is not among its dependencies"))
     }
 }
 
 /// Why a call to the provider failed, which decides whether it is retried. `?` makes any error [`Fatal`](Self::Fatal).
 #[derive(Debug)]
-pub enum Failure {
+pub enum ProviderError {
     /// The call had no effect, and may succeed later. It is retried until the timeout.
     NotYet { last_seen: String },
     /// The call was rate-limited and had no effect. It is retried after at least `retry_after`.
@@ -129,7 +129,7 @@ pub enum Failure {
     Fatal(anyhow::Error),
 }
 
-impl<E: Into<anyhow::Error>> From<E> for Failure {
+impl<E: Into<anyhow::Error>> From<E> for ProviderError {
     fn from(error: E) -> Self {
         Self::Fatal(error.into())
     }
@@ -137,26 +137,30 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 
 /// Reads and changes the resources of one cluster. Calls share a task, so they must not block.
 #[async_trait]
-pub trait Provider: Send + Sync {
+pub trait ResourceProvider: Send + Sync {
     type Resource: Resource;
     /// What is known only once a resource exists, such as its id.
     type Outputs: Clone + Send + Sync;
 
     /// Lists every resource that has the cluster's id, even if only partly created, the pre-existing resources, and any
     /// other resource with a name that the cluster needs.
-    async fn observe(&self) -> Result<Vec<Observed<Self::Outputs>>, Failure>;
+    async fn observe(&self) -> Result<Vec<ObservedResource<Self::Outputs>>, ProviderError>;
 
     /// Returns once the resource's dependants can be created.
-    async fn create(&self, desired: &Self::Resource, inputs: &Inputs<Self::Outputs>) -> Result<Self::Outputs, Failure>;
+    async fn create(
+        &self,
+        desired: &Self::Resource,
+        inputs: &ResourceInputs<Self::Outputs>,
+    ) -> Result<Self::Outputs, ProviderError>;
 
     /// Must be idempotent.
     async fn update(
         &self,
         desired: &Self::Resource,
-        current: &Observed<Self::Outputs>,
-        inputs: &Inputs<Self::Outputs>,
-    ) -> Result<Self::Outputs, Failure>;
+        current: &ObservedResource<Self::Outputs>,
+        inputs: &ResourceInputs<Self::Outputs>,
+    ) -> Result<Self::Outputs, ProviderError>;
 
     /// Returns once the resource is gone, and succeeds if it was gone already.
-    async fn delete(&self, current: &Observed<Self::Outputs>) -> Result<(), Failure>;
+    async fn delete(&self, current: &ObservedResource<Self::Outputs>) -> Result<(), ProviderError>;
 }

@@ -5,37 +5,43 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Failure, Observed, Provider};
+use crate::{ObservedResource, ProviderError, ResourceProvider};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct CallLimits {
     /// How many calls to the provider run at once.
     pub concurrency: usize,
     /// The timeout of one creation, update or deletion, including its retries.
-    pub deadline: Duration,
+    pub timeout: Duration,
     /// The delay before the first retry. It doubles up to `max_backoff`.
     pub initial_backoff: Duration,
     pub max_backoff: Duration,
 }
 
-impl Default for Limits {
+impl Default for CallLimits {
     fn default() -> Self {
         Self {
             concurrency: 8,
-            deadline: Duration::from_secs(600),
+            timeout: Duration::from_secs(600),
             initial_backoff: Duration::from_millis(100),
             max_backoff: Duration::from_secs(10),
         }
     }
 }
 
-/// Calls [`Provider::observe`], and retries transient failures.
-pub async fn observe<P: Provider + ?Sized>(provider: &P, limits: &Limits) -> Result<Vec<Observed<P::Outputs>>> {
+/// Calls [`ResourceProvider::observe`], and retries transient failures.
+pub async fn observe<P: ResourceProvider + ?Sized>(
+    provider: &P,
+    limits: &CallLimits,
+) -> Result<Vec<ObservedResource<P::Outputs>>> {
     retrying(limits, || provider.observe()).await
 }
 
 /// Makes an idempotent call, and retries transient failures.
-pub async fn retrying<T, F: Future<Output = Result<T, Failure>>>(limits: &Limits, call: impl Fn() -> F) -> Result<T> {
+pub async fn retrying<T, F: Future<Output = Result<T, ProviderError>>>(
+    limits: &CallLimits,
+    call: impl Fn() -> F,
+) -> Result<T> {
     let mut retry = Retry::new(limits);
     let mut warning = RetryWarning::default();
     loop {
@@ -70,14 +76,14 @@ impl RetryWarning {
 }
 
 pub(crate) struct Retry {
-    limits: Limits,
+    limits: CallLimits,
     started: Instant,
     backoff: Duration,
     pub last_seen: String,
 }
 
 impl Retry {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &CallLimits) -> Self {
         Self {
             limits: *limits,
             started: Instant::now(),
@@ -92,14 +98,14 @@ impl Retry {
     }
 
     /// The delay before the next attempt. Fails if the failure is fatal, or if the timeout would expire first.
-    pub fn delay_after(&mut self, failure: Failure) -> Result<Duration> {
+    pub fn delay_after(&mut self, failure: ProviderError) -> Result<Duration> {
         let mut delay = self.backoff;
         self.backoff = delay.saturating_mul(2).min(self.limits.max_backoff);
         self.last_seen = match failure {
-            Failure::Fatal(error) => return Err(error),
-            Failure::NotYet { last_seen } => last_seen,
-            Failure::Uncertain(error) => format!("{error:#}"),
-            Failure::Throttled { retry_after, reason } => {
+            ProviderError::Fatal(error) => return Err(error),
+            ProviderError::NotYet { last_seen } => last_seen,
+            ProviderError::Uncertain(error) => format!("{error:#}"),
+            ProviderError::Throttled { retry_after, reason } => {
                 delay = delay.max(retry_after);
                 reason
             }
@@ -112,10 +118,10 @@ impl Retry {
     }
 
     fn remaining(&self) -> Duration {
-        self.limits.deadline.saturating_sub(self.started.elapsed())
+        self.limits.timeout.saturating_sub(self.started.elapsed())
     }
 
     fn timeout_error(&self) -> anyhow::Error {
-        anyhow!("timed out after {:?}; last seen: {}", self.limits.deadline, self.last_seen)
+        anyhow!("timed out after {:?}; last seen: {}", self.limits.timeout, self.last_seen)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Change, Work};
+use crate::{Change, PlanExecution};
 
 /// The part of a plan that one apply executes.
 pub(crate) struct Selection {
@@ -13,8 +13,8 @@ pub(crate) struct Selection {
     pub deferred: Vec<Change>,
 }
 
-pub(crate) fn select<R, O>(work: &Work<R, O>, is_selected: impl Fn(&Change) -> bool) -> Selection {
-    let Work { plan, steps, finished, held, .. } = work;
+pub(crate) fn select<R, O>(work: &PlanExecution<R, O>, is_selected: impl Fn(&Change) -> bool) -> Selection {
+    let PlanExecution { plan, steps, finished, held, .. } = work;
     let unfinished = Vec::from_iter((0..steps.len()).filter(|step| !finished.contains(step)));
 
     // For each change, the changes that depend on it.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use futures::future::try_join_all;
 use keelyard_cloud::{CloudInstance, CloudInventory, Outputs};
-use keelyard_engine::{Failure, Observed};
+use keelyard_engine::{ObservedResource, ProviderError};
 use keelyard_model::cloud::{GCE_CLUSTER_LABEL, GCE_POOL_LABEL, fact};
 use keelyard_spec::Role;
 use serde::Deserialize;
@@ -39,7 +39,10 @@ pub struct InstanceSummary {
 type Membership<'a> = (&'a ManagerReply, &'a MemberReply);
 
 impl Gce {
-    pub(crate) async fn take_inventory(&self, observed: &[Observed<Outputs>]) -> Result<CloudInventory, Failure> {
+    pub(crate) async fn take_inventory(
+        &self,
+        observed: &[ObservedResource<Outputs>],
+    ) -> Result<CloudInventory, ProviderError> {
         let (instances, group_sizes) = self.machines().await?;
         let address_named = |name: &str| {
             let existing = Outputs::all::<Address>(observed).find(|existing| existing.resource.name == name)?;
@@ -61,7 +64,7 @@ impl Gce {
     }
 
     /// The machines, and each pool's size.
-    pub(crate) async fn machines(&self) -> Result<(Vec<CloudInstance>, BTreeMap<String, u32>), Failure> {
+    pub(crate) async fn machines(&self) -> Result<(Vec<CloudInstance>, BTreeMap<String, u32>), ProviderError> {
         // Instances are listed before the groups, since a member created in between would otherwise seem detached.
         let pattern = format!("{}(-.*)?", self.project.name_pattern());
         let summaries: Vec<InstanceSummary> = self.list_zonal("instances", Some(&pattern)).await?;

@@ -28,15 +28,16 @@ use anyhow::Result;
 use async_trait::async_trait;
 use keelyard_cloud::terraform::Module;
 use keelyard_cloud::{
-    Choices, Cloud, CloudInstance, CloudInventory, Design, OperatorPolicy, Outputs, ResourceChanges, ResourceKind, Slot,
+    Cloud, CloudChoices, CloudDesign, CloudInstance, CloudInventory, OperatorPolicy, Outputs, ResourceChanges,
+    ResourceKind, Slot,
 };
-use keelyard_engine::{Failure, Key, Limits, Observed, retrying};
-use keelyard_model::cloud::Names;
+use keelyard_engine::{CallLimits, ObservedResource, ProviderError, ResourceKey, retrying};
+use keelyard_model::cloud::CloudNames;
 use keelyard_spec::Spec;
 use tokio::sync::Mutex;
 
 use self::api::Api;
-pub use self::api::Tokens;
+pub use self::api::GoogleAccessTokens;
 pub use self::kinds::Resource;
 use self::project::Project;
 use self::resolve::footprint::Footprint;
@@ -57,7 +58,7 @@ pub struct Gce {
 
 #[async_trait]
 impl Cloud for Gce {
-    const HAS_GROUPS: bool = true;
+    const HAS_SCALING_GROUPS: bool = true;
     const MOVES_EMPTY_SLOTS: bool = true;
 
     fn new(spec: &Spec, id: &str) -> Result<Self> {
@@ -71,27 +72,27 @@ impl Cloud for Gce {
         })
     }
 
-    fn load_choices(&self, choices: &Choices) -> Result<()> {
+    fn load_choices(&self, choices: &CloudChoices) -> Result<()> {
         let footprint = Footprint::from_state(choices)?;
         self.footprint.get_or_init(|| footprint);
         Ok(())
     }
 
-    async fn resolve_choices(&self, choices: &mut Choices) -> Result<()> {
+    async fn resolve_choices(&self, choices: &mut CloudChoices) -> Result<()> {
         let before = choices.clone();
-        *choices = retrying(&Limits::default(), || self.resolve(before.clone())).await?;
+        *choices = retrying(&CallLimits::default(), || self.resolve(before.clone())).await?;
         Ok(())
     }
 
-    fn settle_offline(&self, choices: &mut Choices) -> Result<bool> {
+    fn resolve_choices_offline(&self, choices: &mut CloudChoices) -> Result<bool> {
         self.resolve_offline(choices)
     }
 
-    fn terraform(design: Design, existing: &[Observed<Outputs>]) -> Result<Module> {
+    fn terraform(design: CloudDesign, existing: &[ObservedResource<Outputs>]) -> Result<Module> {
         terraform::module(design, existing)
     }
 
-    fn resources(design: &Design) -> Result<Vec<Resource>> {
+    fn resources(design: &CloudDesign) -> Result<Vec<Resource>> {
         design::resources(design)
     }
 
@@ -103,18 +104,22 @@ impl Cloud for Gce {
         if changes.all.is_empty() {
             return Ok(Vec::new());
         }
-        retrying(&Limits::default(), || self.preflight(&changes.all)).await
+        retrying(&CallLimits::default(), || self.preflight(&changes.all)).await
     }
 
-    async fn missing_images(&self, ids: &BTreeSet<&str>) -> Result<BTreeSet<String>, Failure> {
+    async fn missing_images(&self, ids: &BTreeSet<&str>) -> Result<BTreeSet<String>, ProviderError> {
         self.unusable_images(ids).await
     }
 
-    async fn adopt_volumes(&self, former: Names<'_>) -> Result<Vec<String>, Failure> {
+    async fn adopt_volumes(&self, former: CloudNames<'_>) -> Result<Vec<String>, ProviderError> {
         self.relabel_volumes(former).await
     }
 
-    async fn inventory(&self, _: &Choices, observed: &[Observed<Outputs>]) -> Result<CloudInventory, Failure> {
+    async fn inventory(
+        &self,
+        _: &CloudChoices,
+        observed: &[ObservedResource<Outputs>],
+    ) -> Result<CloudInventory, ProviderError> {
         self.take_inventory(observed).await
     }
 
@@ -123,19 +128,19 @@ impl Cloud for Gce {
         field.starts_with("templates").then_some(&group.pool)
     }
 
-    fn machine_key(slot: &Slot) -> Key {
+    fn machine_key(slot: &Slot) -> ResourceKey {
         kinds::Instance::key(&slot.name)
     }
 
-    async fn detach(&self, member: &CloudInstance) -> Result<(), Failure> {
+    async fn detach(&self, member: &CloudInstance) -> Result<(), ProviderError> {
         self.detach_member(member).await
     }
 
-    async fn terminate(&self, member: &CloudInstance, shrink: bool) -> Result<(), Failure> {
+    async fn terminate(&self, member: &CloudInstance, shrink: bool) -> Result<(), ProviderError> {
         self.terminate_member(member, shrink).await
     }
 
-    async fn sweep(&self) -> Result<Vec<String>, Failure> {
+    async fn sweep(&self) -> Result<Vec<String>, ProviderError> {
         self.sweep_controller_resources().await
     }
 }

@@ -1,7 +1,7 @@
 //! Every call that keelyard can make to Google, and the custom role that is derived from them.
 
 use keelyard_cloud::{ApiCall, CallTable, OperatorPolicy};
-use keelyard_spec::{GceProvider, Location, ManagedBy, Provider, Role, Spec};
+use keelyard_spec::{GceProvider, Location, ManagedBy, ProviderSpec, Role, Spec};
 use serde_json::json;
 
 use crate::kinds::dns_record::DnsName;
@@ -251,7 +251,7 @@ const CHANGES: &[ApiCall] = &[
 ];
 
 fn settings_match(spec: &Spec, test: fn(&GceProvider) -> bool) -> bool {
-    matches!(&spec.provider, Provider::Gce(gce) if test(gce))
+    matches!(&spec.provider, ProviderSpec::Gce(gce) if test(gce))
 }
 
 fn has_pre_existing_network(spec: &Spec) -> bool {

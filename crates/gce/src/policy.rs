@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -79,8 +79,8 @@ impl IamPolicy {
     }
 }
 
-pub fn not_known_yet(account: &str) -> Failure {
-    Failure::NotYet { last_seen: format!("IAM has not caught up with a change to the service account {account}") }
+pub fn not_known_yet(account: &str) -> ProviderError {
+    ProviderError::NotYet { last_seen: format!("IAM has not caught up with a change to the service account {account}") }
 }
 
 #[derive(Deserialize)]
@@ -91,7 +91,7 @@ struct PermissionsReply {
 
 impl Gce {
     /// Returns the permissions that the caller lacks on the project. The call itself needs no permission.
-    pub(crate) async fn missing_permissions(&self, permissions: &[&str]) -> Result<Vec<String>, Failure> {
+    pub(crate) async fn missing_permissions(&self, permissions: &[&str]) -> Result<Vec<String>, ProviderError> {
         let mut missing = Vec::new();
         for chunk in permissions.chunks(MAX_TESTED_PERMISSIONS) {
             let request = ResourceManager.post(format!("projects/{}", self.project.id())).verb("testIamPermissions");
@@ -105,9 +105,9 @@ impl Gce {
     /// mean nothing else if the caller has the call's permission on the whole project.
     pub(crate) async fn ignore_unknown_account<T>(
         &self,
-        result: Result<T, Failure>,
+        result: Result<T, ProviderError>,
         verb: &str,
-    ) -> Result<Option<T>, Failure> {
+    ) -> Result<Option<T>, ProviderError> {
         if result.as_ref().is_err_and(is_denied_or_missing) {
             let permission = format!("iam.serviceAccounts.{verb}");
             if self.missing_permissions(&[&permission]).await?.is_empty() {
@@ -118,7 +118,7 @@ impl Gce {
     }
 
     /// `None` if the account or the bucket is not known.
-    pub(crate) async fn policy(&self, scope: &PolicyScope) -> Result<Option<IamPolicy>, Failure> {
+    pub(crate) async fn policy(&self, scope: &PolicyScope) -> Result<Option<IamPolicy>, ProviderError> {
         let request = match scope {
             PolicyScope::Project => ResourceManager
                 .post(format!("projects/{}", self.project.id()))
@@ -139,7 +139,7 @@ impl Gce {
         }
     }
 
-    pub(crate) async fn set_policy(&self, scope: &PolicyScope, mut policy: IamPolicy) -> Result<(), Failure> {
+    pub(crate) async fn set_policy(&self, scope: &PolicyScope, mut policy: IamPolicy) -> Result<(), ProviderError> {
         policy.version = POLICY_VERSION;
         let request = match scope {
             PolicyScope::Project => ResourceManager

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
-use keelyard_model::cloud::Names;
-use keelyard_spec::{GceProvider, Provider, Role, Spec};
+use keelyard_model::cloud::CloudNames;
+use keelyard_spec::{GceProvider, ProviderSpec, Role, Spec};
 
 use crate::ownership::owner_tag;
 
@@ -25,7 +25,7 @@ pub fn is_pre_existing_account(account: &str) -> bool {
 
 impl Project {
     pub fn new(spec: &Spec, cluster_id: &str) -> Result<Self> {
-        let Provider::Gce(settings) = &spec.provider else { bail!("the cluster's provider is not gce") };
+        let ProviderSpec::Gce(settings) = &spec.provider else { bail!("the cluster's provider is not gce") };
         Ok(Self { settings: settings.clone(), cluster_name: spec.name.clone(), cluster_id: cluster_id.to_owned() })
     }
 
@@ -33,8 +33,8 @@ impl Project {
         &self.settings.project
     }
 
-    pub fn names(&self) -> Names<'_> {
-        Names { cluster: &self.cluster_name, id: &self.cluster_id }
+    pub fn names(&self) -> CloudNames<'_> {
+        CloudNames { cluster: &self.cluster_name, id: &self.cluster_id }
     }
 
     /// The name of one of the cluster's resources.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
-use keelyard_engine::Failure;
-use keelyard_model::cloud::{GCE_CLUSTER_LABEL, GCE_POOL_LABEL, Names};
+use keelyard_engine::ProviderError;
+use keelyard_model::cloud::{CloudNames, GCE_CLUSTER_LABEL, GCE_POOL_LABEL};
 use serde::Deserialize;
 
 use crate::Gce;
@@ -37,7 +37,7 @@ fn controller_id(rule: &str) -> Option<&str> {
 }
 
 impl Gce {
-    pub(crate) async fn sweep_controller_resources(&self) -> Result<Vec<String>, Failure> {
+    pub(crate) async fn sweep_controller_resources(&self) -> Result<Vec<String>, ProviderError> {
         let (mut detached, _) = self.machines().await?;
         detached.retain(|machine| machine.is_detached);
         let terminations: Vec<_> = detached.iter().map(|member| self.terminate_member(member, true)).collect();
@@ -53,7 +53,7 @@ impl Gce {
     }
 
     /// Any cluster's driver may attach any disk of the project, so the label only decides whose `delete` lists it.
-    pub(crate) async fn relabel_volumes(&self, former: Names<'_>) -> Result<Vec<String>, Failure> {
+    pub(crate) async fn relabel_volumes(&self, former: CloudNames<'_>) -> Result<Vec<String>, ProviderError> {
         let volumes = self.volumes_of(former.id).await?;
         if volumes.is_empty() {
             return Ok(Vec::new());
@@ -79,7 +79,7 @@ impl Gce {
     }
 
     /// The disks that a cluster's CSI driver created. Unlike boot disks, they belong to no pool.
-    async fn volumes_of(&self, cluster_id: &str) -> Result<Vec<Volume>, Failure> {
+    async fn volumes_of(&self, cluster_id: &str) -> Result<Vec<Volume>, ProviderError> {
         let mut disks: Vec<Volume> = self.list_zonal("disks", None).await?;
         disks.retain(|disk| disk.labels.get(GCE_CLUSTER_LABEL).is_some_and(|owner| owner == cluster_id));
         disks.retain(|disk| !disk.labels.contains_key(GCE_POOL_LABEL));
@@ -88,9 +88,9 @@ impl Gce {
 
     /// Only their firewall rules show which cluster the controller's load balancers serve, so the rules are deleted
     /// last.
-    async fn sweep_balancers(&self) -> Result<(), Failure> {
+    async fn sweep_balancers(&self) -> Result<(), ProviderError> {
         let project = &self.project;
-        let tag = project.names().for_controllers();
+        let tag = project.names().cluster_name_for_controllers();
         let mut rules: Vec<FirewallReply> = self.api.list(Compute.get(project.global("firewalls"))).await?;
         rules.retain(|rule| rule.target_tags.contains(&tag));
         rules.retain(|rule| balancer_of(&rule.meta.name).or(controller_id(&rule.meta.name)).is_some());

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use keelyard_cloud::terraform::{Block, Module, attribute, raw_expression};
-use keelyard_cloud::{Design, Existing, Image, Imports, Outputs, ResourceKind};
-use keelyard_engine::Observed;
+use keelyard_cloud::{CloudDesign, Existing, Imports, Outputs, PinnedImage, ResourceKind};
+use keelyard_engine::ObservedResource;
 use keelyard_model::ports;
 use keelyard_spec::Role;
 
@@ -22,13 +22,13 @@ pub const ROLES_FILE: &str = "roles";
 
 pub struct Exporter<'a> {
     pub module: Module,
-    pub design: &'a Design,
+    pub design: &'a CloudDesign,
     pub project: Project,
     /// By a template's name, its pool and its label. The label must stay the same when the name changes.
     pub templates: BTreeMap<String, (String, String)>,
 }
 
-pub fn module(mut design: Design, existing: &[Observed<Outputs>]) -> Result<Module> {
+pub fn module(mut design: CloudDesign, existing: &[ObservedResource<Outputs>]) -> Result<Module> {
     for (key, value) in design.spec().pools.iter().map(Some).chain([None]).flat_map(|pool| design.labels(pool)) {
         // Each plan would replace the templates.
         anyhow::ensure!(
@@ -79,7 +79,7 @@ fn template_labels(resources: &[Resource]) -> BTreeMap<String, (String, String)>
 
 fn look_up_images(
     module: &mut Module,
-    Design { blueprint, choices, .. }: &mut Design,
+    CloudDesign { blueprint, choices, .. }: &mut CloudDesign,
     project: &Project,
 ) -> Result<()> {
     for pool in choices.pools_without_image(blueprint.spec()) {
@@ -91,17 +91,17 @@ fn look_up_images(
                 pool.name
             )
         })?;
-        let asked = Image::asked_by(pool);
+        let requested = PinnedImage::requested_by(pool);
         let id = match Vec::from_iter(path.split('/'))[..] {
             [_, project, _, _, "family", family] => {
                 let newest =
                     Block::data("google_compute_image", &pool.name).set("project", project).set("family", family);
                 let answer = format!("projects/{project}/global/images/{}", module.look_up(newest, "name"));
-                raw_expression(module.pin(&format!("image-{}", pool.name), &asked, answer))
+                raw_expression(module.pin(&format!("image-{}", pool.name), &requested, answer))
             }
             _ => path,
         };
-        choices.images.insert(pool.name.clone(), Image { asked, id });
+        choices.images.insert(pool.name.clone(), PinnedImage { requested, id });
     }
     Ok(())
 }
@@ -175,7 +175,7 @@ impl Exporter<'_> {
         self.module.output(
             "network_tag",
             "For rules that let nodes in elsewhere",
-            self.project.names().for_controllers(),
+            self.project.names().cluster_name_for_controllers(),
         );
         self.module.output("service_accounts", "For roles of your own", accounts);
     }

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use keelyard_model::node_files::paths;
 use keelyard_model::ports;
 use keelyard_provider::{Machine, Piggyback};
-use keelyard_spec::{Ipv4Net, Node, Protocol, Role, Version};
-use keelyard_ssh::{Arrival, Session};
+use keelyard_spec::{DesiredNode, Ipv4Net, Protocol, Role, Version};
+use keelyard_ssh::{SshServerEndpoint, SshSession};
 
 use crate::host_firewall::{FirewallKind, HostFirewall};
 
@@ -28,7 +28,7 @@ pub const REQUIRED_SPACE: [(&str, u64, u64); 5] = [
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostFacts {
-    pub arrival: Arrival,
+    pub arrival: SshServerEndpoint,
     pub forbids_forwarding: bool,
     /// How many seconds the host's clock is ahead of this machine's, at the least. It is negative if the clock is
     /// behind.
@@ -105,8 +105,8 @@ pub struct DiskSpace {
 ///
 /// The caller adds the host's name to the error.
 pub async fn gather(
-    session: &Session,
-    node: &Node,
+    session: &SshSession,
+    node: &DesiredNode,
     cluster: &str,
     modules: &[&str],
     piggyback: Option<&Piggyback>,
@@ -122,7 +122,7 @@ pub async fn gather(
     let mut timeout = TIMEOUT;
     if let Some(piggyback) = piggyback {
         args.extend(["timeout", &seconds]);
-        args.extend(piggyback.words.iter().map(String::as_str));
+        args.extend(piggyback.args.iter().map(String::as_str));
         input = &piggyback.input;
         timeout += PIGGYBACK_TIMEOUT;
     }

@@ -20,9 +20,9 @@ use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
 use keelyard_bundle::Progress;
 use keelyard_model::{Blueprint, Flow};
-use keelyard_provider::{Cluster, Contents, Machine, Piggyback, Place, Provider, Survey};
-use keelyard_spec::{HostsProvider, Node, Spans};
-use keelyard_ssh::{Route, Session};
+use keelyard_provider::{Machine, MachineProvider, NodeEndpoint, NodePreload, Piggyback, ProviderConfig, Survey};
+use keelyard_spec::{DesiredNode, HostsProvider, Spans};
+use keelyard_ssh::{SshRoute, SshSession};
 
 use self::claim::ReleaseResult;
 use self::flows::Peer;
@@ -30,20 +30,20 @@ use self::observation::HostObservation;
 
 /// The hosts of one cluster.
 pub struct Hosts {
-    cluster: Cluster,
+    cluster: ProviderConfig,
     settings: HostsProvider,
-    wanted: Vec<Node>,
+    wanted: Vec<DesiredNode>,
     addon_flows: Vec<Flow>,
     is_adopting: bool,
-    sessions: Mutex<BTreeMap<(String, Route), Session>>,
+    sessions: Mutex<BTreeMap<(String, SshRoute), SshSession>>,
     /// The nodes that are known to be claimed. This saves an apply that has nothing to do a second SSH command.
     claimed: Mutex<BTreeSet<String>>,
 }
 
 impl Hosts {
     /// Does no I/O. Each host is connected to on first use.
-    pub fn new(cluster: Cluster) -> Result<Self> {
-        let keelyard_spec::Provider::Hosts(settings) = cluster.spec.provider.clone() else {
+    pub fn new(cluster: ProviderConfig) -> Result<Self> {
+        let keelyard_spec::ProviderSpec::Hosts(settings) = cluster.spec.provider.clone() else {
             bail!("the provider of cluster {} is not `hosts`", cluster.spec.name);
         };
         let wanted = cluster.spec.nodes();
@@ -69,30 +69,30 @@ impl Hosts {
     }
 
     /// The spec's entry for a node, since its user, key or port may have changed; else the recorded one.
-    fn latest<'a>(&'a self, node: &'a Node) -> &'a Node {
+    fn latest<'a>(&'a self, node: &'a DesiredNode) -> &'a DesiredNode {
         self.wanted.iter().find(|wanted| wanted.name == node.name).unwrap_or(node)
     }
 
-    fn session(&self, node: &Node) -> Result<Session> {
+    fn session(&self, node: &DesiredNode) -> Result<SshSession> {
         let host = node.host.as_ref().with_context(|| format!("the node {} has no entry in `hosts`", node.name))?;
-        let key = (node.name.clone(), Route::new(&self.settings, host));
+        let key = (node.name.clone(), SshRoute::new(&self.settings, host));
         let mut sessions = lock(&self.sessions);
         if let Some(session) = sessions.get(&key) {
             return Ok(session.clone());
         }
-        let session = Session::new(&node.name, key.1.clone())?;
+        let session = SshSession::new(&node.name, key.1.clone())?;
         sessions.insert(key, session.clone());
         Ok(session)
     }
 
-    async fn observe(&self, node: &Node, piggyback: Option<&Piggyback>) -> Result<HostObservation> {
+    async fn observe(&self, node: &DesiredNode, piggyback: Option<&Piggyback>) -> Result<HostObservation> {
         let session = self.session(node)?;
         let modules = preflight::modules::names();
         let facts = facts::gather(&session, node, &self.cluster.id, &modules, piggyback).await;
         let mut facts = facts.map_err(|error| claim::cause(&session, &error));
         if let Ok(facts) = &mut facts
             && self.is_adopting
-            && self.cluster.known.iter().any(|place| place.node.name == node.name)
+            && self.cluster.known_nodes.iter().any(|place| place.node.name == node.name)
         {
             facts.owner.get_or_insert_with(|| self.cluster.id.clone());
             facts.is_set_up = true;
@@ -105,7 +105,7 @@ impl Hosts {
     async fn check_flows(
         &self,
         blueprint: &Blueprint,
-        places: &[Place],
+        places: &[NodeEndpoint],
         observations: &[HostObservation],
     ) -> Result<Vec<String>> {
         let peers = Peer::all(&self.cluster, places, observations);
@@ -118,7 +118,7 @@ impl Hosts {
     }
 
     /// Returns a warning if the host is unreachable.
-    async fn release(&self, node: &Node, only_as: Option<&str>) -> Result<Option<String>> {
+    async fn release(&self, node: &DesiredNode, only_as: Option<&str>) -> Result<Option<String>> {
         lock(&self.claimed).remove(&node.name);
         let latest = self.session(self.latest(node))?;
         let recorded = self.session(node)?;
@@ -131,8 +131,8 @@ impl Hosts {
     }
 
     /// The host's `address`, if that is a DNS name or a NAT address at which users can reach it too.
-    fn external_address(&self, place: &Place) -> Option<String> {
-        let route = Route::new(&self.settings, self.latest(&place.node).host.as_ref()?);
+    fn external_address(&self, place: &NodeEndpoint) -> Option<String> {
+        let route = SshRoute::new(&self.settings, self.latest(&place.node).host.as_ref()?);
         let address = route.address.trim_end_matches('.').to_ascii_lowercase();
         let is_external = match address.parse::<IpAddr>() {
             Ok(ip) => ip.is_ipv4() && !ip.is_loopback() && ip != place.address,
@@ -144,7 +144,7 @@ impl Hosts {
 }
 
 #[async_trait]
-impl Provider for Hosts {
+impl MachineProvider for Hosts {
     async fn survey(&self) -> Result<Survey> {
         self.survey_with(&BTreeMap::new()).await
     }
@@ -152,14 +152,14 @@ impl Provider for Hosts {
     async fn survey_with(&self, piggybacks: &BTreeMap<String, Piggyback>) -> Result<Survey> {
         let blueprint = Blueprint::new(&self.cluster.spec, &Spans::none(), BTreeMap::new())?;
         let blueprint = blueprint.with_addon_flows(&self.addon_flows);
-        let known = self.cluster.known.iter().map(|place| &place.node);
+        let known = self.cluster.known_nodes.iter().map(|place| &place.node);
         let leaving = known.filter(|node| self.wanted.iter().all(|wanted| wanted.name != node.name));
         let observations: Vec<_> =
             self.wanted.iter().chain(leaving).map(|node| self.observe(node, piggybacks.get(&node.name))).collect();
         let observations = try_join_all(observations).await?;
         let (wanted, leaving) = observations.split_at(self.wanted.len());
         let mut survey = preflight::check(&self.cluster, &blueprint, wanted, leaving)?;
-        let warnings = self.check_flows(&blueprint, &survey.places, wanted).await?;
+        let warnings = self.check_flows(&blueprint, &survey.node_endpoints, wanted).await?;
         survey.warnings.extend(warnings);
         for observation in wanted {
             if let Some(output) = observation.facts.as_ref().ok().and_then(|facts| facts.piggyback_output.clone()) {
@@ -175,8 +175,8 @@ impl Provider for Hosts {
         Ok(survey)
     }
 
-    async fn create(&self, survey: &Survey, _: &BTreeMap<String, Contents>, _: Arc<dyn Progress>) -> Result<()> {
-        let claims = survey.places.iter().map(|Place { node, .. }| async move {
+    async fn create(&self, survey: &Survey, _: &BTreeMap<String, NodePreload>, _: Arc<dyn Progress>) -> Result<()> {
+        let claims = survey.node_endpoints.iter().map(|NodeEndpoint { node, .. }| async move {
             if !survey.unreachable.contains_key(&node.name) && !lock(&self.claimed).contains(&node.name) {
                 claim::claim(&self.session(self.latest(node))?, &self.cluster.id).await?;
                 lock(&self.claimed).insert(node.name.clone());
@@ -186,12 +186,12 @@ impl Provider for Hosts {
         collect_or_join_errors(join_all(claims).await).map(drop)
     }
 
-    async fn remove(&self, place: &Place) -> Result<Vec<String>> {
+    async fn remove(&self, place: &NodeEndpoint) -> Result<Vec<String>> {
         Ok(self.release(&place.node, Some(&place.node.name)).await?.into_iter().collect())
     }
 
     async fn destroy(&self) -> Result<Vec<String>> {
-        let known: Vec<_> = self.cluster.known.iter().map(|place| &place.node).collect();
+        let known: Vec<_> = self.cluster.known_nodes.iter().map(|place| &place.node).collect();
         // An interrupted apply may have claimed the unrecorded hosts. They are released second, since one of them may
         // be a known host under a new name.
         let unrecorded = self.wanted.iter().filter(|node| known.iter().all(|known| known.name != node.name)).collect();
@@ -203,16 +203,16 @@ impl Provider for Hosts {
         Ok(collect_or_join_errors(results)?.into_iter().flatten().collect())
     }
 
-    fn machine(&self, place: &Place) -> Result<Arc<dyn Machine>> {
+    fn machine(&self, place: &NodeEndpoint) -> Result<Arc<dyn Machine>> {
         Ok(Arc::new(self.session(self.latest(&place.node))?))
     }
 
-    fn api_endpoint(&self, control_plane: &Place) -> Option<String> {
+    fn api_endpoint(&self, control_plane: &NodeEndpoint) -> Option<String> {
         let vip = || self.settings.api_vip.map(|address| address.to_string());
         self.settings.api_endpoint.clone().or_else(vip).or_else(|| self.external_address(control_plane))
     }
 
-    fn other_names(&self, place: &Place) -> Vec<String> {
+    fn extra_api_names(&self, place: &NodeEndpoint) -> Vec<String> {
         let endpoint = self.settings.api_endpoint.as_deref().and_then(|endpoint| endpoint.split(':').next());
         let vip = self.settings.api_vip.map(|address| address.to_string());
         let names: BTreeSet<_> =

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use keelyard_testbed::gce::{self, Gce};
 use keelyard_testbed::moto::Moto;
-use keelyard_testbed::web::Server;
+use keelyard_testbed::web::HttpServer;
 use serde_json::{Value, json};
 
 #[derive(Parser)]
@@ -106,7 +106,7 @@ fn measure(
     let traffic = Arc::new(Traffic::default());
     let counted = traffic.clone();
     let origin = origin.to_owned();
-    let proxy = Server::start(move |request| {
+    let proxy = HttpServer::start(move |request| {
         let reply = request.send(&origin).ok()?;
         counted.calls.fetch_add(1, Relaxed);
         counted.reply_bytes.fetch_add(reply.body.len(), Relaxed);

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
-use keelyard_kube::{Access, Api, Kind, Write as Store};
+use keelyard_kube::{Api, ApiClientConfig, Kind, WriteMode};
 use keelyard_pki::Kubeconfig;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::{Value, json};
@@ -101,7 +101,7 @@ impl Bench {
         let runtime = Runtime::new().unwrap();
         let config = Kubeconfig::parse(&fs_err::read_to_string(cluster.path("kubeconfig")).unwrap()).unwrap();
         let client = config.embedded_client().unwrap();
-        let access = Access {
+        let access = ApiClientConfig {
             server: &config.server,
             ca_pem: config.embedded_ca().unwrap(),
             cert_pem: &client.cert,
@@ -113,7 +113,7 @@ impl Bench {
     }
 
     fn apply(&self, objects: impl IntoIterator<Item = Value>) {
-        let apply = async |object| self.api.apply(&object, "benchmark", Store::Store).await;
+        let apply = async |object| self.api.apply(&object, "benchmark", WriteMode::Persist).await;
         self.runtime.block_on(try_join_all(objects.into_iter().map(apply))).unwrap();
     }
 

@@ -6,8 +6,8 @@
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use keelyard_lifecycle::Loaded;
-use keelyard_spec::{ProviderKind, Source, Spec, Version, release};
+use keelyard_lifecycle::LoadedSpec;
+use keelyard_spec::{BundleSource, ProviderKind, Spec, Version, release};
 
 use crate::terminal;
 
@@ -19,16 +19,16 @@ pub fn warn(spec: &Spec) {
 }
 
 /// For `apply` and `up`. A new cluster always gets the warning, since its source cannot be changed later.
-pub fn warn_before_apply(loaded: &Loaded) {
+pub fn warn_before_apply(loaded: &LoadedSpec) {
     let spec = loaded.blueprint.spec();
-    if loaded.site.is_some() { warn(spec) } else { show(spec) }
+    if loaded.cluster_facts.is_some() { warn(spec) } else { show(spec) }
 }
 
 /// The default local cluster has no version to upgrade to, so a warning from every command would only be noise.
 fn is_the_local_default(spec: &Spec) -> bool {
     spec.provider.kind() == ProviderKind::Local
-        && spec.kubernetes.source == Source::Packages
-        && spec.kubernetes.version == release::newest(Source::Packages)
+        && spec.kubernetes.source == BundleSource::Packages
+        && spec.kubernetes.version == release::newest(BundleSource::Packages)
 }
 
 fn show(spec: &Spec) {
@@ -44,13 +44,13 @@ fn passed_end_of_life(version: Version, today: Date) -> Option<Date> {
     Date::new(year, month, day).ok().filter(|last_day| *last_day < today)
 }
 
-fn oldest_supported(source: Source, today: Date) -> Option<Version> {
+fn oldest_supported(source: BundleSource, today: Date) -> Option<Version> {
     release::known(source).iter().copied().find(|version| passed_end_of_life(*version, today).is_none())
 }
 
-fn warning(source: Source, version: Version, today: Date) -> Option<String> {
+fn warning(source: BundleSource, version: Version, today: Date) -> Option<String> {
     let last_day = passed_end_of_life(version, today)?;
-    let advice = match (oldest_supported(source, today), oldest_supported(Source::Upstream, today)) {
+    let advice = match (oldest_supported(source, today), oldest_supported(BundleSource::Upstream, today)) {
         (Some(Version { minor, .. }), _) => {
             format!("set kubernetes.version to 1.{minor} or later; an existing cluster goes one minor at a time")
         }
@@ -70,12 +70,12 @@ mod tests {
     #[test]
     fn the_warning_begins_the_day_after_the_last_and_names_a_way_out() {
         let on = |source, minor, today| warning(source, Version::new(1, minor, 0), today).unwrap_or_default();
-        assert_eq!(on(Source::Upstream, 35, date(2027, 2, 28)), "");
-        let ended = on(Source::Upstream, 35, date(2027, 3, 1));
+        assert_eq!(on(BundleSource::Upstream, 35, date(2027, 2, 28)), "");
+        let ended = on(BundleSource::Upstream, 35, date(2027, 3, 1));
         assert!(ended.contains("1.35 reached its end of life on 2027-02-28"), "{ended}");
         assert!(ended.contains("to 1.36 or later"), "{ended}");
-        assert!(on(Source::Packages, 33, date(2026, 7, 1)).contains("to 1.34 or later"));
-        assert!(on(Source::Packages, 33, date(2026, 12, 1)).contains("`kubernetes.source: upstream`"));
-        assert!(on(Source::Upstream, 37, date(2040, 1, 1)).contains("install a newer one"));
+        assert!(on(BundleSource::Packages, 33, date(2026, 7, 1)).contains("to 1.34 or later"));
+        assert!(on(BundleSource::Packages, 33, date(2026, 12, 1)).contains("`kubernetes.source: upstream`"));
+        assert!(on(BundleSource::Upstream, 37, date(2040, 1, 1)).contains("install a newer one"));
     }
 }

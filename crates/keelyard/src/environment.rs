@@ -8,20 +8,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use keelyard_bundle::Cache;
-use keelyard_lifecycle::{Downloader, Tools};
+use keelyard_lifecycle::{CommandContext, Downloader};
 
 use crate::arguments::CommonOptions;
 use crate::exit::refusal;
 use crate::terminal::{self, TerminalObserver, shell_quote};
 
 /// The tools for a command that asks for no confirmation.
-pub fn tools(common: &CommonOptions) -> Result<Tools> {
-    Ok(Tools {
+pub fn tools(common: &CommonOptions) -> Result<CommandContext> {
+    Ok(CommandContext {
         cache: Cache::open(Cache::default_dir().map_err(refusal)?)?,
-        node_program: env::current_exe().context("cannot find keelyard's own file")?.with_file_name("keelyard-node"),
+        node_binary: env::current_exe().context("cannot find keelyard's own file")?.with_file_name("keelyard-node"),
         passphrase: passphrase()?,
         owner: sudo_user(),
-        timeout: common.timeout.unwrap_or(Tools::DEFAULT_TIMEOUT),
+        timeout: common.timeout.unwrap_or(CommandContext::DEFAULT_TIMEOUT),
         observer: Arc::new(TerminalObserver::new(false)),
     })
 }
@@ -30,7 +30,7 @@ pub fn downloader(common: &CommonOptions) -> Downloader {
     Downloader {
         cache: Cache::default_dir().and_then(Cache::open).map_err(|error| format!("{error:#}")),
         progress: Arc::new(TerminalObserver::new(false)),
-        timeout: common.timeout.unwrap_or(Tools::DEFAULT_TIMEOUT),
+        timeout: common.timeout.unwrap_or(CommandContext::DEFAULT_TIMEOUT),
         home: user_home(),
         owner: sudo_user(),
     }
@@ -42,13 +42,13 @@ pub fn passphrase() -> Result<Option<String>> {
 }
 
 /// The tools for a command that asks for confirmation, unless `--yes` was given.
-pub fn confirming_tools(common: &CommonOptions, command: &str) -> Result<Tools> {
+pub fn confirming_tools(common: &CommonOptions, command: &str) -> Result<CommandContext> {
     if !common.yes && !terminal::can_ask() {
         return Err(refusal(format!(
             "`{command}` needs a confirmation, and there is no terminal to ask for it; add --yes"
         )));
     }
-    Ok(Tools { observer: Arc::new(TerminalObserver::new(!common.yes)), ..tools(common)? })
+    Ok(CommandContext { observer: Arc::new(TerminalObserver::new(!common.yes)), ..tools(common)? })
 }
 
 /// The uid and gid of the user who became root through sudo.

@@ -4,9 +4,9 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use keelyard_lifecycle::{Cluster, Loaded, Purpose, Tools};
-use keelyard_spec::yaml::{self, Limits};
-use keelyard_spec::{Arch, Context, Identity, Location, Overlay, SourceFile};
+use keelyard_lifecycle::{Cluster, CommandContext, LoadPurpose, LoadedSpec};
+use keelyard_spec::yaml::{self, YamlLimits};
+use keelyard_spec::{Arch, Location, Overlay, SourceFile, SpecContext, SpecIdentity};
 
 use crate::arguments::CommonOptions;
 use crate::exit::refusal;
@@ -15,8 +15,8 @@ use crate::{environment, terminal};
 const DEFAULT_FILE: &str = "cluster.yaml";
 
 pub enum Target {
-    File(SourceFile, Context),
-    Named(Identity),
+    File(SourceFile, SpecContext),
+    Named(SpecIdentity),
 }
 
 impl Target {
@@ -31,7 +31,7 @@ impl Target {
     pub fn find(common: &CommonOptions) -> Result<Option<Self>> {
         match (common.files.as_slice(), &common.name) {
             ([_, ..], Some(_)) => Err(refusal("give either --file or --name, not both")),
-            ([], Some(name)) => Ok(Some(Self::Named(Identity { name: name.clone(), state: default_state()? }))),
+            ([], Some(name)) => Ok(Some(Self::Named(SpecIdentity { name: name.clone(), state: default_state()? }))),
             ([first, later @ ..], None) => Self::read(first, later).map(Some),
             ([], None) if Path::new(DEFAULT_FILE).symlink_metadata().is_err() => Ok(None),
             ([], None) => Self::read(Path::new(DEFAULT_FILE), &[]).map(Some),
@@ -46,8 +46,8 @@ impl Target {
         let mut context = context()?;
         let working_dir = context.working_dir.clone();
         let read_from_here = |path: &Path| read(path, &working_dir, !later.is_empty());
-        let Overlay { file, folder } = read_from_here(first)?;
-        context.folder = folder;
+        let Overlay { file, directory } = read_from_here(first)?;
+        context.directory = directory;
         context.overlays = later.iter().map(|path| read_from_here(path)).collect::<Result<_>>()?;
         Ok(Self::File(file, context))
     }
@@ -58,14 +58,14 @@ impl Target {
     }
 
     /// Checks the whole spec, and shows its warnings.
-    pub async fn load(&self, purpose: Purpose, common: &CommonOptions) -> Result<Loaded> {
+    pub async fn load(&self, purpose: LoadPurpose, common: &CommonOptions) -> Result<LoadedSpec> {
         let downloader = environment::downloader(common);
         let loaded = match self {
             Self::File(file, context) => keelyard_lifecycle::load(file, context, purpose, &downloader).await?,
-            Self::Named(Identity { name, state }) => {
+            Self::Named(SpecIdentity { name, state }) => {
                 let mut loaded = keelyard_lifecycle::load_stored(state, name, purpose, &downloader).await?;
-                if purpose != Purpose::Describe {
-                    loaded.recall_proxy_login(environment::passphrase()?).await?;
+                if purpose != LoadPurpose::Describe {
+                    loaded.load_proxy_login(environment::passphrase()?).await?;
                 }
                 loaded
             }
@@ -75,7 +75,7 @@ impl Target {
     }
 
     /// Reads only the cluster's name and state location, so that a spec with errors still identifies its cluster.
-    pub fn identity(&self) -> Result<Identity> {
+    pub fn identity(&self) -> Result<SpecIdentity> {
         match self {
             Self::File(file, context) => Ok(keelyard_spec::identify(file, context)?),
             Self::Named(identity) => Ok(identity.clone()),
@@ -88,7 +88,7 @@ pub async fn open_cluster(common: &CommonOptions) -> Result<Cluster> {
     open_cluster_with(&environment::tools(common)?, common).await
 }
 
-pub async fn open_cluster_with(tools: &Tools, common: &CommonOptions) -> Result<Cluster> {
+pub async fn open_cluster_with(tools: &CommandContext, common: &CommonOptions) -> Result<Cluster> {
     let identity = Target::resolve(common).await?.identity()?;
     Cluster::open(tools, &identity.state, &identity.name).await
 }
@@ -98,11 +98,11 @@ pub fn default_state() -> Result<Location> {
 }
 
 /// The context of a spec in the current directory.
-fn context() -> Result<Context> {
+fn context() -> Result<SpecContext> {
     let working_dir = std::env::current_dir().context("cannot find the current directory")?;
     let state_variable = std::env::var_os("KEELYARD_STATE").map(|value| value.into_string());
-    Ok(Context {
-        folder: working_dir.clone(),
+    Ok(SpecContext {
+        directory: working_dir.clone(),
         overlays: Vec::new(),
         home: std::env::home_dir().filter(|home| home.is_absolute()),
         state_variable: state_variable.transpose().map_err(|_| refusal("KEELYARD_STATE is not UTF-8"))?,
@@ -140,12 +140,12 @@ fn read(path: &Path, working_dir: &Path, is_one_of_several: bool) -> Result<Over
         Some(parent) if !is_stream => working_dir.join(parent),
         _ => working_dir.to_owned(),
     };
-    Ok(Overlay { file: yaml::decode(&name, &bytes, &Limits::SPEC)?, folder: directory })
+    Ok(Overlay { file: yaml::decode(&name, &bytes, &YamlLimits::SPEC)?, directory })
 }
 
 /// Reads up to one byte more than a spec may have, so that the decoder can tell that it is too large.
 fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
-    let limit = Limits::SPEC.bytes as u64 + 1;
+    let limit = YamlLimits::SPEC.bytes as u64 + 1;
     let mut bytes = Vec::new();
     if path == Path::new("-") {
         io::stdin().take(limit).read_to_end(&mut bytes)?;
@@ -158,7 +158,7 @@ fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
 async fn no_target_error() -> anyhow::Error {
     let clusters = match default_state() {
         // Only a local state is listed, since a hint is not worth logging in to a bucket.
-        Ok(state @ Location::Folder(_)) => keelyard_lifecycle::list(&state).await.unwrap_or_default().clusters,
+        Ok(state @ Location::Directory(_)) => keelyard_lifecycle::list(&state).await.unwrap_or_default().clusters,
         _ => Vec::new(),
     };
     let names: Vec<_> = clusters.iter().map(|cluster| format!("--name {}", cluster.name)).collect();

@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::error::{ConnectionError, Refusal, is_transient, loggable_cause, unreachable_webhook};
+use crate::error::{ConnectionError, StatusError, is_transient, loggable_cause, unreachable_webhook};
 use crate::kind::{escape, root_path};
 use crate::object::{items, name, namespace, text};
 use crate::waiting::WaitReporter;
-use crate::{Kind, Listener, Pod, Scope, Typed, Waiting, pod};
+use crate::{Kind, ListScope, Pod, TypedObject, WaitHandle, WaitListener, pod};
 
 /// A little over the 34 seconds that the server allows a write, its admission webhooks included.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
@@ -31,8 +31,8 @@ pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// Whether a write is stored, or only validated, defaulted and admitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Write {
-    Store,
+pub enum WriteMode {
+    Persist,
     DryRun,
 }
 
@@ -70,7 +70,7 @@ impl Api {
     /// A clone that retries transient failures for this long, in place of 30 seconds. Zero means one attempt.
     ///
     /// A webhook that cannot be called is retried for 30 seconds at most.
-    pub fn with_retries_for(&self, retry_timeout: Duration) -> Self {
+    pub fn with_retry_timeout(&self, retry_timeout: Duration) -> Self {
         Self { retry_timeout, ..self.clone() }
     }
 
@@ -80,7 +80,7 @@ impl Api {
     }
 
     /// A clone whose waits and retries report their reasons to `listener`.
-    pub fn reporting_to(&self, listener: Listener) -> Self {
+    pub fn reporting_to(&self, listener: WaitListener) -> Self {
         Self { reporter: Some(Arc::new(WaitReporter::new(listener))), ..self.clone() }
     }
 
@@ -90,11 +90,11 @@ impl Api {
     }
 
     /// Lets the caller report the reason for a wait of its own to the listener, if there is one.
-    pub fn waiting(&self) -> Waiting {
-        Waiting::begin(self.reporter.clone())
+    pub fn waiting(&self) -> WaitHandle {
+        WaitHandle::begin(self.reporter.clone())
     }
 
-    /// Reads any path, such as `/readyz` or `/version`. A status other than success is a [`Refusal`].
+    /// Reads any path, such as `/readyz` or `/version`. A status other than success is a [`StatusError`].
     pub async fn get_raw(&self, path: &str) -> Result<String> {
         let body = self.send(Method::GET, path, None).await.with_context(|| format!("cannot read {path}"))?;
         Ok(String::from_utf8_lossy(&body).into_owned())
@@ -105,19 +105,19 @@ impl Api {
         ignore_not_found(object).with_context(|| format!("cannot read {}", kind.describe(namespace, name)))
     }
 
-    pub async fn get_typed<K: Typed>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
+    pub async fn get_typed<K: TypedObject>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
         self.get(&K::KIND, namespace, name).await?.map(|object| K::KIND.decode(object)).transpose()
     }
 
-    pub async fn list(&self, kind: &Kind, scope: &Scope) -> Result<Vec<Value>> {
+    pub async fn list(&self, kind: &Kind, scope: &ListScope) -> Result<Vec<Value>> {
         self.list_as(kind, scope).await
     }
 
-    pub async fn list_typed<K: Typed>(&self, scope: &Scope) -> Result<Vec<K>> {
+    pub async fn list_typed<K: TypedObject>(&self, scope: &ListScope) -> Result<Vec<K>> {
         self.list_as(&K::KIND, scope).await
     }
 
-    async fn list_as<K: DeserializeOwned>(&self, kind: &Kind, scope: &Scope) -> Result<Vec<K>> {
+    async fn list_as<K: DeserializeOwned>(&self, kind: &Kind, scope: &ListScope) -> Result<Vec<K>> {
         let mut objects = Vec::new();
         let mut token = String::new();
         loop {
@@ -138,7 +138,7 @@ impl Api {
 
     /// Server-side apply, which takes over fields that others have set and refuses unknown ones.
     /// Returns the object as the server has it, or would have it.
-    pub async fn apply(&self, object: &Value, manager: &str, write: Write) -> Result<Value> {
+    pub async fn apply(&self, object: &Value, manager: &str, write: WriteMode) -> Result<Value> {
         let kind = self.kind_of(object).await?;
         let namespace = namespace(object);
         let name = name(object);
@@ -146,7 +146,7 @@ impl Api {
             "{}?fieldManager={}&force=true&fieldValidation=Strict{}",
             kind.object_path(namespace, name)?,
             escape(manager),
-            if write == Write::DryRun { "&dryRun=All" } else { "" },
+            if write == WriteMode::DryRun { "&dryRun=All" } else { "" },
         );
         let applied = self.json(Method::PATCH, &url, Some(("application/apply-patch+yaml", object))).await;
         applied.with_context(|| format!("cannot apply {}", kind.describe(namespace, name)))
@@ -162,7 +162,8 @@ impl Api {
         let url = format!("{}?fieldValidation=Strict", kind.collection_path(namespace));
         let mut attempts = 0;
         let created = self.send_counting_attempts(Method::POST, &url, Some((JSON, object)), &mut attempts).await;
-        let exists = |error: &anyhow::Error| Refusal::of(error).is_some_and(|status| status.reason == "AlreadyExists");
+        let exists =
+            |error: &anyhow::Error| StatusError::of(error).is_some_and(|status| status.reason == "AlreadyExists");
         // An attempt that timed out, or whose response was lost, may still have been stored.
         if attempts > 1
             && created.as_ref().is_err_and(exists)
@@ -199,7 +200,7 @@ impl Api {
     }
 
     /// Deletes an object that was read before. The UID precondition protects a newer object of the same name.
-    pub async fn delete_exactly(&self, object: &Value) -> Result<()> {
+    pub async fn delete_if_same_uid(&self, object: &Value) -> Result<()> {
         let kind = self.kind_of(object).await?;
         self.delete_by_uid(&kind, namespace(object), name(object), object["metadata"]["uid"].as_str()).await
     }
@@ -212,7 +213,7 @@ impl Api {
         uid: Option<&str>,
     ) -> Result<()> {
         match self.delete_with(kind, namespace, name, json!({"uid": uid})).await {
-            Err(error) if Refusal::has_code(&error, 409) => Ok(()),
+            Err(error) if StatusError::has_code(&error, 409) => Ok(()),
             result => result,
         }
     }
@@ -345,7 +346,7 @@ impl Api {
         let response = self.client.send(request?).await.map_err(|error| self.unreachable(&error))?;
         let status = response.status();
         let body = response.into_body().collect_bytes().await.map_err(|error| self.unreachable(&error))?;
-        if status.is_success() { Ok(body.into()) } else { Err(Refusal::from_body(status.as_u16(), &body).into()) }
+        if status.is_success() { Ok(body.into()) } else { Err(StatusError::from_body(status.as_u16(), &body).into()) }
     }
 
     pub(crate) fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> anyhow::Error {
@@ -403,7 +404,7 @@ pub(crate) fn retry_delay(failing_since: Instant) -> Duration {
 
 fn ignore_not_found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(error) if Refusal::has_code(&error, 404) => Ok(None),
+        Err(error) if StatusError::has_code(&error, 404) => Ok(None),
         result => result.map(Some),
     }
 }
@@ -447,7 +448,7 @@ mod tests {
         assert_eq!(received.try_iter().collect::<Vec<_>>(), ["etcdserver: request timed out", ""]);
 
         let foreign = fake_server(vec![timed_out, exists.clone(), (200, secret("data", "dHdv"))]);
-        assert!(Refusal::has_code(&foreign.create(&sent).await.unwrap_err(), 409));
-        assert!(Refusal::has_code(&fake_server(vec![exists]).create(&sent).await.unwrap_err(), 409));
+        assert!(StatusError::has_code(&foreign.create(&sent).await.unwrap_err(), 409));
+        assert!(StatusError::has_code(&fake_server(vec![exists]).create(&sent).await.unwrap_err(), 409));
     }
 }

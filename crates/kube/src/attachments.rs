@@ -10,9 +10,9 @@ use std::time::Duration;
 use anyhow::Result;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 
-use crate::{Api, Kind, Pod, Scope, Typed, pod};
+use crate::{Api, Kind, ListScope, Pod, TypedObject, pod};
 
-impl Typed for VolumeAttachment {
+impl TypedObject for VolumeAttachment {
     const KIND: Kind = Kind {
         api_version: Cow::Borrowed("storage.k8s.io/v1"),
         kind: Cow::Borrowed("VolumeAttachment"),
@@ -29,12 +29,12 @@ impl Api {
             let pending = pending_detachments(attachments, node, &in_use);
             if pending.is_empty() { Ok(()) } else { Err(format!("still attached: {}", pending.join(", "))) }
         };
-        self.wait_for_typed(&Scope::all(), timeout, &format!("the volumes of node {node} to detach"), check).await
+        self.wait_for_typed(&ListScope::all(), timeout, &format!("the volumes of node {node} to detach"), check).await
     }
 
     /// The names of the PersistentVolumes that the node's remaining pods use.
     async fn volumes_of_pods_on(&self, node: &str) -> Result<BTreeSet<String>> {
-        let pods = self.list_typed::<Pod>(&Scope::all().field("spec.nodeName", node)).await?;
+        let pods = self.list_typed::<Pod>(&ListScope::all().field("spec.nodeName", node)).await?;
         let mut volumes = BTreeSet::new();
         for pod in pods.iter().filter(|pod| !pod::is_being_deleted(pod)) {
             for name in claim_names(pod) {

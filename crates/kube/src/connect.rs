@@ -18,7 +18,7 @@ use crate::api::REQUEST_TIMEOUT;
 
 /// An API server's address, and the client certificate for it. This holds a private key, so it is not `Debug`.
 #[derive(Clone, Copy)]
-pub struct Access<'a> {
+pub struct ApiClientConfig<'a> {
     /// Such as `https://10.0.0.2:6443`.
     pub server: &'a str,
     /// One or more trusted certificates.
@@ -31,7 +31,7 @@ pub struct Access<'a> {
 
 impl Api {
     /// Connects on first use. Must be called inside a Tokio runtime.
-    pub fn new(access: Access<'_>) -> Result<Self> {
+    pub fn new(access: ApiClientConfig<'_>) -> Result<Self> {
         let roots = CertificateDer::pem_slice_iter(access.ca_pem.as_bytes())
             .map(|certificate| certificate.map(|der| der.to_vec()))
             .collect::<Result<Vec<_>, _>>()
@@ -49,7 +49,7 @@ impl Api {
     /// Uses the pod's service account, and reloads its token when that is rotated.
     ///
     /// `server`, a URL or `host:port`, replaces the `kubernetes` Service, which works only once kube-proxy does.
-    pub fn in_pod(server: Option<&str>) -> Result<Self> {
+    pub fn in_cluster(server: Option<&str>) -> Result<Self> {
         let config = match server {
             None => Config::incluster_env(),
             Some(_) => Config::incluster_dns(),

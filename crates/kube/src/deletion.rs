@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api::JSON;
 use crate::object::{items, name, namespace};
-use crate::{Api, Kind, Pod, Refusal, pod};
+use crate::{Api, Kind, Pod, StatusError, pod};
 
 impl Api {
     /// Removes one finalizer from an object that was read before. It is not an error if either is already gone.
@@ -44,5 +44,5 @@ impl Api {
 
 /// Whether the object has changed or gone since it was read.
 fn is_conflict_or_not_found(error: &anyhow::Error) -> bool {
-    Refusal::has_code(error, 404) || Refusal::has_code(error, 409)
+    StatusError::has_code(error, 404) || StatusError::has_code(error, 409)
 }

@@ -9,14 +9,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::api::retry_delay;
 use crate::node::{CORDON_ANNOTATION, is_cordoned, is_cordoned_by_keelyard};
-use crate::pod::{full_name, is_being_deleted, is_of_daemon_set, is_ready, name, namespace};
-use crate::{Api, Kind, Node, Pod, Refusal, Scope};
+use crate::pod::{full_name, is_being_deleted, is_daemon_set_pod, is_ready, name, namespace};
+use crate::{Api, Kind, ListScope, Node, Pod, StatusError};
 
 const MIN_EVICTION_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// Whether the kubelet of a node that is being drained can still stop its pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kubelet {
+pub enum KubeletState {
     /// The drain waits until the pods are gone.
     Alive,
     /// The drain only marks the pods for deletion. Pods that are not ready serve no traffic, so they are deleted
@@ -29,17 +29,17 @@ impl Api {
     /// honoured.
     ///
     /// A node that does not exist is not an error. After a failure, the node stays cordoned.
-    pub async fn drain(&self, node: &str, timeout: Duration, kubelet: Kubelet) -> Result<()> {
+    pub async fn drain(&self, node: &str, timeout: Duration, kubelet: KubeletState) -> Result<()> {
         let deadline = Instant::now() + timeout;
         self.cordon(node).await?;
-        let on_node = Scope::all().field("spec.nodeName", node);
+        let on_node = ListScope::all().field("spec.nodeName", node);
         let mut pods = self.list_typed::<Pod>(&on_node).await?;
         pods.retain(needs_eviction);
 
         let evictions = join_all(pods.iter().map(|pod| self.evict_before(pod, deadline, kubelet))).await;
         let blocked: Vec<_> = evictions.into_iter().filter_map(Result::err).collect();
         ensure!(blocked.is_empty(), "cannot drain node {node} within {timeout:.0?}:\n  {}", blocked.join("\n  "));
-        if kubelet == Kubelet::Dead || pods.is_empty() {
+        if kubelet == KubeletState::Dead || pods.is_empty() {
             return Ok(());
         }
 
@@ -54,7 +54,7 @@ impl Api {
 
     /// The pods that a drain would delete permanently, since no controller recreates them.
     pub async fn pods_without_controller(&self, node: &str) -> Result<Vec<String>> {
-        let pods = self.list_typed::<Pod>(&Scope::all().field("spec.nodeName", node)).await?;
+        let pods = self.list_typed::<Pod>(&ListScope::all().field("spec.nodeName", node)).await?;
         let is_unmanaged =
             |pod: &&Pod| needs_eviction(pod) && pod.metadata.owner_references.as_ref().is_none_or(Vec::is_empty);
         Ok(pods.iter().filter(is_unmanaged).map(full_name).collect())
@@ -78,7 +78,7 @@ impl Api {
             let mut patch = patch.clone();
             patch["metadata"]["resourceVersion"] = json!(current.metadata.resource_version);
             match self.merge_patch(&Kind::NODE, "", node, &patch).await {
-                Err(error) if Refusal::has_code(&error, 409) => {}
+                Err(error) if StatusError::has_code(&error, 409) => {}
                 patched => return patched.map(drop),
             }
         }
@@ -86,9 +86,9 @@ impl Api {
     }
 
     /// Retries an eviction until the deadline. The error names the pod, and quotes the server on what blocks it.
-    async fn evict_before(&self, pod: &Pod, deadline: Instant, kubelet: Kubelet) -> Result<(), String> {
+    async fn evict_before(&self, pod: &Pod, deadline: Instant, kubelet: KubeletState) -> Result<(), String> {
         // A PodDisruptionBudget blocks with status 429, so only this loop retries, until the drain's deadline.
-        let api = self.with_retries_for(Duration::ZERO);
+        let api = self.with_retry_timeout(Duration::ZERO);
         let started = Instant::now();
         let waiting = self.waiting();
         let mut last_error = format!("pod {}: no answer from the API server", full_name(pod));
@@ -103,11 +103,11 @@ impl Api {
         evicted.map_err(|_| last_error)
     }
 
-    async fn try_to_evict(&self, pod: &Pod, kubelet: Kubelet) -> Result<()> {
+    async fn try_to_evict(&self, pod: &Pod, kubelet: KubeletState) -> Result<()> {
         let current = self.get_typed::<Pod>(namespace(pod), name(pod)).await?;
         match current.filter(|current| has_same_uid(current, pod) && !is_being_deleted(current)) {
             None => Ok(()),
-            Some(pod) if kubelet == Kubelet::Dead && !is_ready(&pod) => {
+            Some(pod) if kubelet == KubeletState::Dead && !is_ready(&pod) => {
                 self.delete_by_uid(&Kind::POD, namespace(&pod), name(&pod), pod.metadata.uid.as_deref()).await
             }
             Some(pod) => self.evict(&pod).await,
@@ -129,5 +129,5 @@ fn has_same_uid(a: &Pod, b: &Pod) -> bool {
 fn needs_eviction(pod: &Pod) -> bool {
     let annotations = pod.metadata.annotations.as_ref();
     let is_static = annotations.is_some_and(|annotations| annotations.contains_key("kubernetes.io/config.mirror"));
-    !is_static && !is_of_daemon_set(pod)
+    !is_static && !is_daemon_set_pod(pod)
 }

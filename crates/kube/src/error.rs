@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::object::{items, text};
 
-/// The API server responded with an error status. Find it in an error with [`Refusal::of`].
+/// The API server responded with an error status. Find it in an error with [`StatusError::of`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct StatusError {
     /// The HTTP status.
     pub code: u16,
     /// Such as `AlreadyExists` or `Invalid`; may be empty.
@@ -18,7 +18,7 @@ pub struct Refusal {
     pub causes: Vec<String>,
 }
 
-impl Refusal {
+impl StatusError {
     pub fn of(error: &anyhow::Error) -> Option<&Self> {
         error.downcast_ref()
     }
@@ -82,7 +82,7 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for StatusError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.message.as_str() {
             "" => write!(f, "the API server answered with status {}", self.code)?,
@@ -92,7 +92,7 @@ impl fmt::Display for Refusal {
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for StatusError {}
 
 /// The API server could not be reached, or did not respond in time.
 #[derive(Debug)]
@@ -122,13 +122,13 @@ impl std::error::Error for ConnectionError {}
 pub fn is_transient(error: &anyhow::Error) -> bool {
     match error.downcast_ref::<ConnectionError>() {
         Some(unreachable) => !unreachable.cause.contains("invalid peer certificate"),
-        None => Refusal::of(error).is_some_and(Refusal::is_transient),
+        None => StatusError::of(error).is_some_and(StatusError::is_transient),
     }
 }
 
 /// The name of the webhook that the server could not call, if that is why a request failed.
 pub fn unreachable_webhook(error: &anyhow::Error) -> Option<&str> {
-    Refusal::of(error)?.unreachable_webhook()
+    StatusError::of(error)?.unreachable_webhook()
 }
 
 /// The cause of a failure without the server's message, which can quote the object that was sent.
@@ -136,7 +136,7 @@ pub(crate) fn loggable_cause(error: &anyhow::Error) -> String {
     if let Some(unreachable) = error.downcast_ref::<ConnectionError>() {
         return unreachable.cause.clone();
     }
-    let Some(refusal) = Refusal::of(error) else { return "the answer is malformed".to_owned() };
+    let Some(refusal) = StatusError::of(error) else { return "the answer is malformed".to_owned() };
     match refusal.unreachable_webhook() {
         Some(webhook) => format!("webhook {webhook} cannot be called"),
         None if refusal.message.starts_with("etcdserver: ") => refusal.message.clone(),
@@ -151,7 +151,7 @@ mod tests {
     use super::*;
 
     fn status_error(code: u16, message: &str) -> anyhow::Error {
-        anyhow::Error::new(Refusal::from_status(code, &json!({"message": message}))).context("cannot apply")
+        anyhow::Error::new(StatusError::from_status(code, &json!({"message": message}))).context("cannot apply")
     }
 
     #[test]
@@ -192,7 +192,8 @@ mod tests {
 
     #[test]
     fn a_health_report_keeps_its_failed_checks() {
-        let refusal = Refusal::from_body(500, b"[+]ping ok\n[-]etcd failed: reason withheld\nreadyz check failed\n");
+        let refusal =
+            StatusError::from_body(500, b"[+]ping ok\n[-]etcd failed: reason withheld\nreadyz check failed\n");
         assert_eq!(refusal.to_string(), "[-]etcd failed: reason withheld; readyz check failed");
     }
 }

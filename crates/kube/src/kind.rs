@@ -19,19 +19,19 @@ pub struct Kind {
 }
 
 /// A kind whose objects are read into a type of their own.
-pub trait Typed: DeserializeOwned + Send + Sync + 'static {
+pub trait TypedObject: DeserializeOwned + Send + Sync + 'static {
     const KIND: Kind;
 }
 
-impl Typed for Node {
+impl TypedObject for Node {
     const KIND: Kind = Kind::NODE;
 }
 
-impl Typed for Pod {
+impl TypedObject for Pod {
     const KIND: Kind = Kind::POD;
 }
 
-impl Typed for Lease {
+impl TypedObject for Lease {
     const KIND: Kind = Kind::LEASE;
 }
 

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::node::{EXCLUSION_ANNOTATION, EXCLUSION_LABEL, excluded_since, is_excluded_from_load_balancers};
-use crate::{Api, Kind, Node, Scope};
+use crate::{Api, Kind, ListScope, Node};
 
 impl Api {
     /// A node that already has the label is left alone, so that keelyard does not remove an operator's label later.
@@ -23,7 +23,7 @@ impl Api {
 
     /// Whether any load balancer may send traffic to the nodes. An Ingress's load balancer uses a NodePort Service.
     pub async fn has_node_ports(&self) -> Result<bool> {
-        let services = self.list(&Kind::SERVICE, &Scope::all()).await?;
+        let services = self.list(&Kind::SERVICE, &ListScope::all()).await?;
         Ok(services.iter().any(|service| matches!(service["spec"]["type"].as_str(), Some("LoadBalancer" | "NodePort"))))
     }
 }

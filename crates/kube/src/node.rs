@@ -27,7 +27,7 @@ pub fn is_ready(node: &Node) -> bool {
 }
 
 /// Whether Ready is Unknown, which means that the kubelet has stopped reporting.
-pub fn is_silent(node: &Node) -> bool {
+pub fn is_ready_unknown(node: &Node) -> bool {
     ready_condition(node).is_some_and(|ready| ready.status == "Unknown")
 }
 
@@ -82,7 +82,7 @@ pub fn excluded_since(node: &Node) -> Option<Timestamp> {
 }
 
 /// Whether keelyard has cordoned the node or taken it out of the load balancers, and has not put it back.
-pub fn is_withdrawn_by_keelyard(node: &Node) -> bool {
+pub fn is_cordoned_or_excluded_by_keelyard(node: &Node) -> bool {
     is_cordoned_by_keelyard(node) || excluded_since(node).is_some()
 }
 
@@ -119,9 +119,9 @@ mod tests {
         assert_eq!(not_ready_reason(&with("True")), None);
         assert_eq!(not_ready_reason(&with("False")).as_deref(), Some("why"));
         assert_eq!(not_ready_reason(&Node::default()).as_deref(), Some("it has no status"));
-        assert!(is_silent(&with("Unknown")));
-        assert!(!is_silent(&with("False")));
-        assert!(!is_silent(&Node::default()));
+        assert!(is_ready_unknown(&with("Unknown")));
+        assert!(!is_ready_unknown(&with("False")));
+        assert!(!is_ready_unknown(&Node::default()));
     }
 
     #[test]

@@ -33,7 +33,7 @@ pub fn condition<'a>(object: &'a Value, condition_type: &str) -> Option<&'a Valu
 }
 
 /// Whether a condition, such as `Ready`, is true.
-pub fn holds(object: &Value, condition_type: &str) -> bool {
+pub fn is_condition_true(object: &Value, condition_type: &str) -> bool {
     condition(object, condition_type).is_some_and(|condition| condition["status"] == "True")
 }
 

@@ -30,7 +30,7 @@ pub fn is_being_deleted(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_some()
 }
 
-pub fn is_of_daemon_set(pod: &Pod) -> bool {
+pub fn is_daemon_set_pod(pod: &Pod) -> bool {
     let mut owners = pod.metadata.owner_references.iter().flatten();
     owners.any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true))
 }
@@ -55,7 +55,8 @@ pub fn scheduling_failure(pod: &Pod) -> Option<&PodCondition> {
 
 /// The containers that are neither ready nor finished, with init containers first.
 pub fn unready_containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
-    let has_succeeded = |container: &ContainerStatus| exit(container).is_some_and(|exit| exit.exit_code == 0);
+    let has_succeeded =
+        |container: &ContainerStatus| terminated_state(container).is_some_and(|exit| exit.exit_code == 0);
     let policy = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref());
     let always_restarts = policy == Some("Always");
     let init = pod.status.iter().flat_map(|status| &status.init_container_statuses).flatten();
@@ -66,7 +67,7 @@ pub fn unready_containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
 }
 
 /// The container's terminated state, if it has not been restarted since.
-pub fn exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+pub fn terminated_state(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     container.state.as_ref()?.terminated.as_ref()
 }
 

@@ -8,13 +8,13 @@ use crate::object::{items, text};
 
 /// For example `Scope::namespace("kube-system").labels("k8s-app=kube-dns")`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Scope {
+pub struct ListScope {
     namespace: String,
     labels: Vec<String>,
     fields: Vec<String>,
 }
 
-impl Scope {
+impl ListScope {
     pub fn all() -> Self {
         Self::default()
     }

@@ -11,10 +11,10 @@ use tokio::time::timeout;
 
 use crate::object::{self, text};
 use crate::pod::{
-    exit, full_name, is_being_deleted, is_stuck, name, namespace, node_name, scheduling_failure, unready_containers,
-    waiting_reason,
+    full_name, is_being_deleted, is_stuck, name, namespace, node_name, scheduling_failure, terminated_state,
+    unready_containers, waiting_reason,
 };
-use crate::{Api, Kind, Pod, Scope};
+use crate::{Api, Kind, ListScope, Pod};
 
 const MAX_PODS: usize = 5;
 const LOG_LINES: usize = 10;
@@ -53,15 +53,15 @@ impl fmt::Display for StuckPod {
 
 impl Api {
     /// The first few pods of a scope that are neither ready nor finished.
-    pub async fn why_pods_are_stuck(&self, scope: &Scope) -> Result<Vec<StuckPod>> {
-        let api = self.with_retries_for(Duration::ZERO);
+    pub async fn explain_stuck_pods(&self, scope: &ListScope) -> Result<Vec<StuckPod>> {
+        let api = self.with_retry_timeout(Duration::ZERO);
         let pods = api.list_typed::<Pod>(scope).await?;
-        Ok(join_all(pods.iter().filter(|pod| is_stuck(pod)).take(MAX_PODS).map(|pod| api.why_stuck(pod))).await)
+        Ok(join_all(pods.iter().filter(|pod| is_stuck(pod)).take(MAX_PODS).map(|pod| api.explain_stuck_pod(pod))).await)
     }
 
     /// Explains one pod, with the events and the log that can be fetched within a few seconds.
-    pub async fn why_stuck(&self, pod: &Pod) -> StuckPod {
-        let api = self.with_retries_for(Duration::ZERO);
+    pub async fn explain_stuck_pod(&self, pod: &Pod) -> StuckPod {
+        let api = self.with_retry_timeout(Duration::ZERO);
         let (mut reason, container) = diagnose(pod);
         let log = async {
             let log = api.logs(namespace(pod), name(pod), Some(container?), LOG_LINES);
@@ -114,15 +114,15 @@ impl Api {
         self.newest_event(events.field("type", "Warning")).await
     }
 
-    async fn newest_event(&self, scope: Scope) -> Option<String> {
+    async fn newest_event(&self, scope: ListScope) -> Option<String> {
         let events = timeout(DETAIL_TIMEOUT, self.list(&Kind::EVENT, &scope)).await.ok()?.ok()?;
         let newest = events.iter().max_by_key(|event| text(&event["lastTimestamp"]).max(text(&event["eventTime"])))?;
         Some(printable(text(&newest["message"]).trim()))
     }
 }
 
-fn events_of(namespace: &str, uid: &str) -> Scope {
-    Scope::namespace(namespace).field("involvedObject.uid", uid)
+fn events_of(namespace: &str, uid: &str) -> ListScope {
+    ListScope::namespace(namespace).field("involvedObject.uid", uid)
 }
 
 /// Shortens a line and removes control characters, so that a container cannot send escape sequences to the terminal.
@@ -156,7 +156,7 @@ fn diagnose_container(container: &ContainerStatus) -> (String, Option<&str>) {
     let name = container.name.as_str();
     let state = container.state.clone().unwrap_or_default();
     let last_exit = container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
-    let problem = if let Some(exit) = exit(container) {
+    let problem = if let Some(exit) = terminated_state(container) {
         describe_exit(exit)
     } else if state.running.is_some() {
         "is running but not ready".to_owned()

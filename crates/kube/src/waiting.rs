@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 const MAX_REASONS: usize = 3;
 
 /// Receives the current reason whenever it changes, and an empty string once nothing is waiting.
-pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
+pub type WaitListener = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// Combines the reasons of concurrent waits, so that they do not overwrite each other.
 pub(crate) struct WaitReporter {
-    listener: Listener,
+    listener: WaitListener,
     state: Mutex<ActiveWaits>,
 }
 
@@ -23,7 +23,7 @@ struct ActiveWaits {
 }
 
 impl WaitReporter {
-    pub(crate) fn new(listener: Listener) -> Self {
+    pub(crate) fn new(listener: WaitListener) -> Self {
         Self { listener, state: Mutex::default() }
     }
 
@@ -59,12 +59,12 @@ fn summarize<'a>(reasons: impl Iterator<Item = &'a String>) -> String {
 }
 
 /// One wait, from [`crate::Api::waiting`]. Its reason is withdrawn when it is dropped.
-pub struct Waiting {
+pub struct WaitHandle {
     reporter: Option<Arc<WaitReporter>>,
     id: u64,
 }
 
-impl Waiting {
+impl WaitHandle {
     pub(crate) fn begin(reporter: Option<Arc<WaitReporter>>) -> Self {
         let id = reporter.as_ref().map_or(0, |reporter| {
             let mut state = reporter.state();
@@ -81,7 +81,7 @@ impl Waiting {
     }
 }
 
-impl Drop for Waiting {
+impl Drop for WaitHandle {
     fn drop(&mut self) {
         if let Some(reporter) = &self.reporter {
             reporter.set(self.id, None);
@@ -97,8 +97,8 @@ mod tests {
     fn a_wait_that_ends_leaves_the_reasons_of_the_others() {
         let (sender, received) = std::sync::mpsc::channel();
         let reporter = Arc::new(WaitReporter::new(Arc::new(move |reason| sender.send(reason.to_owned()).unwrap())));
-        let first = Waiting::begin(Some(reporter.clone()));
-        let second = Waiting::begin(Some(reporter));
+        let first = WaitHandle::begin(Some(reporter.clone()));
+        let second = WaitHandle::begin(Some(reporter));
         first.report("a");
         first.report("a");
         second.report("b");

@@ -13,7 +13,7 @@ use tokio::time::{self, Instant, sleep_until};
 
 use crate::api::retry_delay;
 use crate::error::loggable_cause;
-use crate::{Api, Kind, Refusal, Scope, Typed};
+use crate::{Api, Kind, ListScope, StatusError, TypedObject};
 
 /// The server is asked to close each watch after this long, so a watch that is idle for longer is dead.
 const WATCH_TIMEOUT_SECONDS: u32 = 50;
@@ -40,7 +40,7 @@ pub struct Watch<K = Value> {
 }
 
 impl<K: DeserializeOwned> Watch<K> {
-    fn new(api: &Api, kind: &Kind, scope: &Scope) -> Self {
+    fn new(api: &Api, kind: &Kind, scope: &ListScope) -> Self {
         let source = EventSource {
             api: api.clone(),
             kind: kind.clone(),
@@ -56,7 +56,7 @@ impl<K: DeserializeOwned> Watch<K> {
     }
 
     /// Lists this many objects at a time, in place of 500. That bounds the memory that a list takes.
-    pub fn in_pages_of(mut self, objects: u32) -> Self {
+    pub fn with_page_size(mut self, objects: u32) -> Self {
         self.source.page_size = Some(objects);
         self
     }
@@ -133,7 +133,7 @@ fn key(object: &DynamicObject) -> ObjectKey {
 struct EventSource {
     api: Api,
     kind: Kind,
-    scope: Scope,
+    scope: ListScope,
     page_size: Option<u32>,
     events: Option<BoxStream<'static, watcher::Result<Event<DynamicObject>>>>,
     /// When the current outage began.
@@ -181,7 +181,7 @@ impl EventSource {
 fn start_watcher(
     api: &Api,
     kind: &Kind,
-    scope: &Scope,
+    scope: &ListScope,
     page_size: Option<u32>,
 ) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
     let version = kind.api_version.rsplit('/').next().unwrap_or_default();
@@ -209,15 +209,15 @@ fn convert_error(api: &Api, error: watcher::Error) -> anyhow::Error {
         },
         NoResourceVersion => return anyhow!("the API server's answer has no resource version"),
     };
-    Refusal { code: status.code, reason: status.reason, message: status.message, causes: Vec::new() }.into()
+    StatusError { code: status.code, reason: status.reason, message: status.message, causes: Vec::new() }.into()
 }
 
 impl Api {
-    pub fn watch(&self, kind: &Kind, scope: &Scope) -> Watch {
+    pub fn watch(&self, kind: &Kind, scope: &ListScope) -> Watch {
         Watch::new(self, kind, scope)
     }
 
-    pub fn watch_typed<K: Typed>(&self, scope: &Scope) -> Watch<K> {
+    pub fn watch_typed<K: TypedObject>(&self, scope: &ListScope) -> Watch<K> {
         Watch::new(self, &K::KIND, scope)
     }
 
@@ -227,7 +227,7 @@ impl Api {
     pub async fn wait_for<T>(
         &self,
         kind: &Kind,
-        scope: &Scope,
+        scope: &ListScope,
         timeout: Duration,
         what: &str,
         check: impl FnMut(&[Value]) -> Result<T, String>,
@@ -236,9 +236,9 @@ impl Api {
     }
 
     /// Like [`Api::wait_for`], for typed objects. They are sorted by namespace and name.
-    pub async fn wait_for_typed<K: Typed, T>(
+    pub async fn wait_for_typed<K: TypedObject, T>(
         &self,
-        scope: &Scope,
+        scope: &ListScope,
         timeout: Duration,
         what: &str,
         check: impl FnMut(&[K]) -> Result<T, String>,

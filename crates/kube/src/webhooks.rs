@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::api::{JSON, MERGE_PATCH};
 use crate::object::{items, name};
-use crate::{Api, Kind, Refusal, Scope, is_transient, unreachable_webhook};
+use crate::{Api, Kind, ListScope, StatusError, is_transient, unreachable_webhook};
 
 /// The kinds that an upgrade writes.
 const PROBED_KINDS: [Kind; 6] =
@@ -61,7 +61,7 @@ impl Api {
         for error in creates.into_iter().chain(updates).filter_map(Result::err) {
             if let Some(webhook) = unreachable_webhook(&error) {
                 unreachable.insert(webhook.to_owned(), error.to_string());
-            } else if is_transient(&error) || Refusal::of(&error).is_none() {
+            } else if is_transient(&error) || StatusError::of(&error).is_none() {
                 return Err(error.context("cannot check the admission webhooks"));
             }
         }
@@ -84,7 +84,7 @@ impl Api {
     /// The kind and name of the configuration that has this webhook, as `kubectl` takes them.
     async fn configuration_of(&self, webhook: &str) -> Result<Option<String>> {
         for kind in [Kind::MUTATING_WEBHOOK_CONFIGURATION, Kind::VALIDATING_WEBHOOK_CONFIGURATION] {
-            for configuration in self.list(&kind, &Scope::all()).await? {
+            for configuration in self.list(&kind, &ListScope::all()).await? {
                 if items(&configuration["webhooks"]).iter().any(|entry| entry["name"] == webhook) {
                     return Ok(Some(format!("{} {}", kind.kind.to_lowercase(), name(&configuration))));
                 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
 use jiff::SignedDuration;
-use keelyard_kube::{Access, Api};
+use keelyard_kube::{Api, ApiClientConfig};
 use keelyard_model::ports;
-use keelyard_pki::{Kubeconfig, Profile};
-use keelyard_provider::{Forward, Machine, Place, Provider};
+use keelyard_pki::{CertificateProfile, Kubeconfig};
+use keelyard_provider::{Machine, MachineProvider, NodeEndpoint, PortForward};
 
 use crate::credentials::{CLUSTER_ADMINS, SYSTEM_MASTERS};
 use crate::keys::Keys;
@@ -19,7 +19,7 @@ use crate::keys::Keys;
 /// through the node's API proxy survives the loss of any one API server.
 pub struct ApiConnection {
     api: Api,
-    _forward: Forward,
+    _forward: PortForward,
 }
 
 impl Deref for ApiConnection {
@@ -48,7 +48,8 @@ impl ApiConnection {
 
     async fn if_ready(machine: &dyn Machine, port: u16, keys: &Keys, timeout: Duration) -> Result<Self> {
         let connection = Self::through(machine, port, keys).await?;
-        let reply = tokio::time::timeout(timeout, connection.with_retries_for(Duration::ZERO).get_raw("/readyz")).await;
+        let reply =
+            tokio::time::timeout(timeout, connection.with_retry_timeout(Duration::ZERO).get_raw("/readyz")).await;
         reply.unwrap_or_else(|_| Err(anyhow!("no API server is ready")))?;
         Ok(connection)
     }
@@ -57,10 +58,12 @@ impl ApiConnection {
         let forward = machine.forward(port).await?;
         // The certificate is in `system:masters` because it must work before any RBAC exists.
         // It is never stored, and is valid only for as long as the longest roll may take.
-        let profile =
-            Profile { lifetime: SignedDuration::from_hours(72), ..Profile::client("keelyard", &[SYSTEM_MASTERS]) };
+        let profile = CertificateProfile {
+            lifetime: SignedDuration::from_hours(72),
+            ..CertificateProfile::client("keelyard", &[SYSTEM_MASTERS])
+        };
         let client = keys.cluster.issue(&profile)?;
-        let api = Api::new(Access {
+        let api = Api::new(ApiClientConfig {
             server: &format!("https://{}", forward.address),
             ca_pem: &keys.cluster.bundle(),
             cert_pem: &client.cert,
@@ -95,14 +98,14 @@ impl ApiConnection {
 
 /// A user whose kubeconfig has only the permissions that RBAC grants to this name and these groups.
 #[derive(Clone, Debug)]
-pub struct Teammate {
+pub struct KubeconfigUser {
     pub user: String,
     pub groups: Vec<String>,
     pub ttl: Duration,
 }
 
 /// The `host:port` at which users reach this node's API server.
-pub fn endpoint(provider: &dyn Provider, place: &Place) -> String {
+pub fn endpoint(provider: &dyn MachineProvider, place: &NodeEndpoint) -> String {
     with_port(&provider.api_endpoint(place).unwrap_or_else(|| place.address.to_string()))
 }
 
@@ -112,19 +115,21 @@ pub fn with_port(host: &str) -> String {
 }
 
 /// The names that this node's API server needs in its certificate for users to reach it.
-pub fn api_names(provider: &dyn Provider, place: &Place) -> Vec<String> {
+pub fn api_names(provider: &dyn MachineProvider, place: &NodeEndpoint) -> Vec<String> {
     let endpoint = endpoint(provider, place);
     let host = endpoint.rsplit_once(':').map_or(endpoint.as_str(), |(host, _)| host);
-    [vec![host.to_owned()], provider.other_names(place)].concat()
+    [vec![host.to_owned()], provider.extra_api_names(place)].concat()
 }
 
 /// Issues a kubeconfig for the teammate or, without one, for an administrator.
-pub fn kubeconfig(cluster: &str, endpoint: &str, keys: &Keys, teammate: Option<&Teammate>) -> Result<Kubeconfig> {
+pub fn kubeconfig(cluster: &str, endpoint: &str, keys: &Keys, teammate: Option<&KubeconfigUser>) -> Result<Kubeconfig> {
     let profile = match teammate {
-        None => Profile::client("kubernetes-admin", &[CLUSTER_ADMINS]),
-        Some(Teammate { user, groups, ttl }) => {
-            Profile { organizations: groups.clone(), lifetime: (*ttl).try_into()?, ..Profile::client(user, &[]) }
-        }
+        None => CertificateProfile::client("kubernetes-admin", &[CLUSTER_ADMINS]),
+        Some(KubeconfigUser { user, groups, ttl }) => CertificateProfile {
+            organizations: groups.clone(),
+            lifetime: (*ttl).try_into()?,
+            ..CertificateProfile::client(user, &[])
+        },
     };
     let entry = format!("{}@{cluster}", teammate.map_or("admin", |teammate| &teammate.user));
     let server = format!("https://{endpoint}");

@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use keelyard_bundle::{Blob, Bundle, Image, Request, how_to_get_node_program};
+use keelyard_bundle::{Blob, Bundle, BundleRequest, Image, node_binary_advice};
 use keelyard_model::Blueprint;
-use keelyard_provider::Contents;
-use keelyard_spec::release::Part;
-use keelyard_spec::{Arch, Node, Pool, Role, Spec};
+use keelyard_provider::NodePreload;
+use keelyard_spec::release::CoreImage;
+use keelyard_spec::{Arch, DesiredNode, Pool, Role, Spec};
 
-use crate::{Tools, refuse, run_all};
+use crate::{CommandContext, refuse, run_all};
 
-const ONLY_ON_CONTROL_PLANE: [Part; 4] = [Part::ApiServer, Part::ControllerManager, Part::Scheduler, Part::Etcd];
+const ONLY_ON_CONTROL_PLANE: [CoreImage; 4] =
+    [CoreImage::ApiServer, CoreImage::ControllerManager, CoreImage::Scheduler, CoreImage::Etcd];
 
 /// The artifacts for each architecture of a spec.
 pub struct NodeArtifacts(BTreeMap<Arch, ArchArtifacts>);
@@ -24,7 +25,7 @@ struct ArchArtifacts {
 }
 
 /// Returns one node of each pool that can have nodes, even if the pool is empty now.
-pub fn sample_nodes(spec: &Spec) -> Vec<Node> {
+pub fn sample_nodes(spec: &Spec) -> Vec<DesiredNode> {
     let sample = |pool: &Pool| Pool { count: 1, hosts: Vec::new(), ..pool.clone() }.nodes().next();
     spec.pools
         .iter()
@@ -33,39 +34,39 @@ pub fn sample_nodes(spec: &Spec) -> Vec<Node> {
         .collect()
 }
 
-pub fn requests(blueprint: &Blueprint, nodes: &[Node]) -> Vec<Request> {
+pub fn requests(blueprint: &Blueprint, nodes: &[DesiredNode]) -> Vec<BundleRequest> {
     let spec = blueprint.spec();
     let kubernetes = &spec.kubernetes;
     let arches: BTreeSet<_> = nodes.iter().map(|node| node.arch).collect();
-    let request = |arch| Request {
+    let request = |arch| BundleRequest {
         mirrors: kubernetes.mirrors.clone(),
         extra_images: blueprint.built_images(),
-        ..Request::new(kubernetes.source, kubernetes.version, arch)
+        ..BundleRequest::new(kubernetes.source, kubernetes.version, arch)
     };
     arches.into_iter().map(request).collect()
 }
 
 /// The `keelyard-node` for machines of this architecture.
-pub fn node_binary(tools: &Tools, arch: Arch) -> Result<PathBuf> {
-    let special = tools.node_program.with_file_name(format!("keelyard-node-{arch}"));
+pub fn node_binary(tools: &CommandContext, arch: Arch) -> Result<PathBuf> {
+    let special = tools.node_binary.with_file_name(format!("keelyard-node-{arch}"));
     if special.exists() {
         return Ok(special);
     }
-    if arch != Arch::NATIVE || !tools.node_program.exists() {
+    if arch != Arch::NATIVE || !tools.node_binary.exists() {
         let directory = special.parent().unwrap_or(&special).display();
-        refuse!("there is no keelyard-node for {arch} in {directory}; {}", how_to_get_node_program(arch));
+        refuse!("there is no keelyard-node for {arch} in {directory}; {}", node_binary_advice(arch));
     }
-    Ok(tools.node_program.clone())
+    Ok(tools.node_binary.clone())
 }
 
 impl NodeArtifacts {
     /// Fetches what is not cached.
     /// The add-ons' images are included only if they are cached already, as after `bundle import`.
-    pub async fn fetch(tools: &Tools, blueprint: &Blueprint, nodes: &[Node]) -> Result<Self> {
+    pub async fn fetch(tools: &CommandContext, blueprint: &Blueprint, nodes: &[DesiredNode]) -> Result<Self> {
         let extra_images = Vec::from_iter(blueprint.addon_images().into_iter().chain(blueprint.built_images()));
-        let fetch = async |request: Request| {
+        let fetch = async |request: BundleRequest| {
             let binary = node_binary(tools, request.arch)?;
-            let with_extras = Request { extra_images: extra_images.clone(), ..request.clone() };
+            let with_extras = BundleRequest { extra_images: extra_images.clone(), ..request.clone() };
             let bundle = match tools.cache.cached(&with_extras) {
                 Some(bundle) => bundle,
                 None => tools.cache.fetch(&request, tools.progress()).await?,
@@ -98,15 +99,15 @@ impl NodeArtifacts {
         self.0.get(&Arch::NATIVE)?.bundle.file("kubectl").ok()
     }
 
-    pub fn contents(&self, node: &Node) -> Result<Contents> {
+    pub fn contents(&self, node: &DesiredNode) -> Result<NodePreload> {
         let artifacts = self.for_arch(node.arch)?;
-        let mut programs = artifacts.bundle.files.clone();
-        programs.remove("kubeadm");
-        programs.insert("keelyard-node".to_owned(), artifacts.binary.clone());
+        let mut binaries = artifacts.bundle.files.clone();
+        binaries.remove("kubeadm");
+        binaries.insert("keelyard-node".to_owned(), artifacts.binary.clone());
         let is_needed = |image: &&Image| {
             node.role == Role::ControlPlane || !image.part.is_some_and(|part| ONLY_ON_CONTROL_PLANE.contains(&part))
         };
         let images = artifacts.bundle.images.iter().filter(is_needed).chain([&artifacts.image]).cloned().collect();
-        Ok(Contents { programs, images })
+        Ok(NodePreload { binaries, images })
     }
 }

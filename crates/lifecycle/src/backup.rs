@@ -13,7 +13,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use keelyard_model::node_files::paths;
 use keelyard_protocol::backup;
-use keelyard_protocol::etcd::Freshness;
+use keelyard_protocol::etcd::SnapshotFreshness;
 use keelyard_protocol::request;
 use keelyard_provider::Machine;
 use tokio::io::AsyncReadExt;
@@ -102,7 +102,7 @@ impl Cluster {
 }
 
 /// The members to try, in order: those that have quorum or, if none has, all of them from the highest revision down.
-fn candidates<T>(mut members: Vec<(T, Freshness)>) -> Vec<(T, Freshness)> {
+fn candidates<T>(mut members: Vec<(T, SnapshotFreshness)>) -> Vec<(T, SnapshotFreshness)> {
     if members.iter().any(|(_, member)| member.has_quorum) {
         members.retain(|(_, member)| member.has_quorum);
     } else {
@@ -111,7 +111,7 @@ fn candidates<T>(mut members: Vec<(T, Freshness)>) -> Vec<(T, Freshness)> {
     members
 }
 
-fn stale_warning(node: &str, Freshness { has_quorum, revision }: Freshness) -> Option<String> {
+fn stale_warning(node: &str, SnapshotFreshness { has_quorum, revision }: SnapshotFreshness) -> Option<String> {
     if has_quorum {
         return None;
     }
@@ -151,7 +151,7 @@ async fn save_output(machine: &dyn Machine, args: &[&str], to: &Path, shown_as: 
 mod tests {
     use std::process::ExitStatus;
 
-    use keelyard_provider::Forward;
+    use keelyard_provider::PortForward;
 
     use super::*;
 
@@ -174,7 +174,7 @@ mod tests {
             bail!("finding a backup must put nothing on a machine")
         }
 
-        async fn forward(&self, _: u16) -> Result<Forward> {
+        async fn forward(&self, _: u16) -> Result<PortForward> {
             bail!("finding a backup needs no port")
         }
 
@@ -184,20 +184,20 @@ mod tests {
     }
 
     fn order(members: &[(bool, u64)]) -> Vec<usize> {
-        let members = members.iter().map(|&(has_quorum, revision)| Freshness { has_quorum, revision });
+        let members = members.iter().map(|&(has_quorum, revision)| SnapshotFreshness { has_quorum, revision });
         candidates(members.enumerate().collect()).into_iter().map(|(index, _)| index).collect()
     }
 
     #[test]
     fn a_member_that_is_cut_off_is_never_used_while_another_has_a_quorum() {
         assert_eq!(order(&[(false, 2147), (true, 2179), (true, 2179)]), [1, 2]);
-        assert_eq!(stale_warning("control-2", Freshness { has_quorum: true, revision: 2179 }), None);
+        assert_eq!(stale_warning("control-2", SnapshotFreshness { has_quorum: true, revision: 2179 }), None);
     }
 
     #[test]
     fn without_a_quorum_the_freshest_member_is_used_with_a_warning() {
         assert_eq!(order(&[(false, 5), (false, 9), (false, 7)]), [1, 2, 0]);
-        let warning = stale_warning("control-2", Freshness { has_quorum: false, revision: 9 }).unwrap();
+        let warning = stale_warning("control-2", SnapshotFreshness { has_quorum: false, revision: 9 }).unwrap();
         for expected in ["MAY BE STALE", "control-2", "revision 9", "`keelyard recover`"] {
             assert!(warning.contains(expected), "{warning}");
         }

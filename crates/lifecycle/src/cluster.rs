@@ -6,23 +6,23 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 use keelyard_bundle::Cache;
-use keelyard_engine::{ClusterState, Lock};
+use keelyard_engine::{ClusterState, StateLock};
 use keelyard_pki::Kubeconfig;
-use keelyard_provider::{Infrastructure, Machine, Member, Provider};
+use keelyard_provider::{Infrastructure, Machine, MachineProvider, ScalingGroupMember};
 use keelyard_spec::{Location, Spec};
 use tokio::process::Command;
 
-use crate::access::{self, ApiConnection, Teammate};
+use crate::access::{self, ApiConnection, KubeconfigUser};
 use crate::keys::Keys;
-use crate::record::{NodeRecord, NodeStage, Record};
+use crate::record::{ClusterRecord, NodeRecord, NodeStage};
 use crate::remote::RemoteNode;
-use crate::{Tools, artifacts, load, providers, refuse};
+use crate::{CommandContext, artifacts, load, providers, refuse};
 
 pub struct Cluster {
-    pub(crate) tools: Tools,
+    pub(crate) tools: CommandContext,
     pub(crate) state: ClusterState,
-    pub(crate) record: Record,
-    pub(crate) provider: Box<dyn Provider>,
+    pub(crate) record: ClusterRecord,
+    pub(crate) provider: Box<dyn MachineProvider>,
     /// The members of its scaling groups. Only the API knows their pod ranges.
     pub(crate) members: Vec<NodeRecord>,
 }
@@ -30,18 +30,18 @@ pub struct Cluster {
 impl Cluster {
     /// Reads state and, on a cloud, lists the machines without connecting to them.
     /// Refuses a cluster that does not exist.
-    pub async fn open(tools: &Tools, location: &Location, name: &str) -> Result<Self> {
+    pub async fn open(tools: &CommandContext, location: &Location, name: &str) -> Result<Self> {
         let state = load::state(location, name, tools.passphrase.clone())?;
         let record = load::record_of(&state, location).await?;
         Self::of(tools, state, record).await
     }
 
-    pub(crate) async fn of(tools: &Tools, state: ClusterState, record: Record) -> Result<Self> {
+    pub(crate) async fn of(tools: &CommandContext, state: ClusterState, record: ClusterRecord) -> Result<Self> {
         let provider = providers::pick(&tools.cache, &state, record.latest_spec(), &record, None)?;
         let mut members = Vec::new();
         if let Some(cloud) = provider.infrastructure() {
-            cloud.locate().await?;
-            let node = |member: Member| NodeRecord {
+            cloud.observe_machines().await?;
+            let node = |member: ScalingGroupMember| NodeRecord {
                 place: member.place,
                 pod_range: Ipv4Net::default(),
                 stage: NodeStage::Joined,
@@ -57,7 +57,7 @@ impl Cluster {
 
     /// Finds a node by its name in Kubernetes or, on a cloud, by an alias such as `control-1`.
     pub(crate) fn named(&self, given: &str) -> Result<&NodeRecord> {
-        let alias = self.provider.infrastructure().and_then(|cloud| cloud.node_called(given));
+        let alias = self.provider.infrastructure().and_then(|cloud| cloud.resolve_node_name(given));
         let Some(node) = self.nodes().find(|node| node.name() == alias.as_deref().unwrap_or(given)) else {
             let names: Vec<_> = self.nodes().map(NodeRecord::name).collect();
             refuse!("cluster {} has no node `{given}`; it has {}", self.spec().name, names.join(", "));
@@ -66,7 +66,7 @@ impl Cluster {
     }
 
     pub async fn exists(location: &Location, name: &str) -> Result<bool> {
-        Ok(load::state(location, name, None)?.read::<Record>().await?.is_some())
+        Ok(load::state(location, name, None)?.read::<ClusterRecord>().await?.is_some())
     }
 
     pub fn spec(&self) -> &Spec {
@@ -81,8 +81,8 @@ impl Cluster {
 
     /// Issues a kubeconfig for the teammate or, without one, an administrator's that is valid for a year.
     /// Its entries are named after the cluster, so that it can be merged into another kubeconfig.
-    pub async fn kubeconfig(&self, teammate: Option<&Teammate>) -> Result<Kubeconfig> {
-        if let Some(Teammate { user, groups, .. }) = teammate {
+    pub async fn kubeconfig(&self, teammate: Option<&KubeconfigUser>) -> Result<Kubeconfig> {
+        if let Some(KubeconfigUser { user, groups, .. }) = teammate {
             if let Some(reserved) = groups.iter().chain([user]).find(|name| name.starts_with("system:")) {
                 refuse!(
                     "`{reserved}` is one of Kubernetes' own names, whose rights nothing can take back; choose another"
@@ -131,7 +131,7 @@ impl Cluster {
     }
 
     /// Takes the lock, and then reads the record again.
-    pub(crate) async fn lock(&mut self, command: &str) -> Result<Lock> {
+    pub(crate) async fn lock(&mut self, command: &str) -> Result<StateLock> {
         let lock = self.state.lock(command).await?;
         self.reread().await?;
         Ok(lock)
@@ -166,7 +166,7 @@ impl Cluster {
         let architectures: BTreeSet<_> = self.nodes().map(|node| node.place.node.arch).collect();
         let mut binaries = BTreeMap::new();
         for arch in architectures {
-            binaries.insert(arch, Cache::outside(&artifacts::node_binary(&self.tools, arch)?)?);
+            binaries.insert(arch, Cache::external_blob(&artifacts::node_binary(&self.tools, arch)?)?);
         }
         let remote = |node| {
             Ok((node, RemoteNode { machine: self.machine(node)?, binary: binaries[&node.place.node.arch].clone() }))

@@ -10,7 +10,7 @@ use crate::files::SpecFiles;
 use crate::intent::{Desired, Intent};
 use crate::keys::{Keys, ReplacedKeys};
 use crate::plan::RunProgress;
-use crate::record::Record;
+use crate::record::ClusterRecord;
 use crate::snapshot::Snapshot;
 use crate::step::Step;
 use crate::timeline::Timeline;
@@ -35,18 +35,18 @@ impl Cluster {
         self.state.remove::<SpecFiles>().await?;
         self.state.remove::<ReplacedKeys>().await?;
         self.state.remove::<Keys>().await?;
-        self.state.remove::<Record>().await
+        self.state.remove::<ClusterRecord>().await
     }
 }
 
 struct Deleter<'a>(&'a Cluster);
 
 impl Performer for Deleter<'_> {
-    async fn save(&self, record: &Record) -> Result<()> {
+    async fn save(&self, record: &ClusterRecord) -> Result<()> {
         self.0.state.write(record).await
     }
 
-    async fn perform(&self, step: &Step, _: &Record, _: &Snapshot) -> Result<Vec<Change>> {
+    async fn perform(&self, step: &Step, _: &ClusterRecord, _: &Snapshot) -> Result<Vec<Change>> {
         ensure!(*step == Step::DestroyCluster, "the step `{step}` is not part of a deletion");
         self.0.destroy().await.map(|()| Vec::new())
     }

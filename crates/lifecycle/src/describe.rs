@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use keelyard_protocol::{Layer, Phase, Selection};
+use keelyard_protocol::{Phase, PhaseLayer, PhaseSelection};
 use serde::Serialize;
 
 use crate::plan::{Plan, PlanStage, PlannedChange, RollBatch};
@@ -84,7 +84,7 @@ fn with_pending_phases_only<'a>(step: &'a Step, plan: &Plan) -> Cow<'a, Step> {
 }
 
 /// Lists names and abbreviates a long list, as in "control-1, workers-1, workers-2, workers-3 and 20 more".
-pub fn some_of(names: &[&str]) -> String {
+pub fn abbreviate_list(names: &[&str]) -> String {
     match names.len() {
         0..=5 => names.join(", "),
         count => format!("{} and {} more", names[..4].join(", "), count - 4),
@@ -214,15 +214,15 @@ fn wait_text(condition: &WaitCondition) -> StepText<'_> {
 }
 
 /// Names what these phases configure, as in "certificates, static pods".
-fn describe_phases(phases: Selection) -> String {
+fn describe_phases(phases: PhaseSelection) -> String {
     let names = [
-        (Layer::Machine, "the machine"),
-        (Layer::Runtime, "the runtime"),
-        (Layer::Credentials, "certificates"),
-        (Layer::StaticPods, "static pods"),
-        (Layer::Kubelet, "kubelet"),
-        (Layer::NodeServices, "node services"),
-        (Layer::JoinService, "the join service"),
+        (PhaseLayer::Machine, "the machine"),
+        (PhaseLayer::Runtime, "the runtime"),
+        (PhaseLayer::Credentials, "certificates"),
+        (PhaseLayer::StaticPods, "static pods"),
+        (PhaseLayer::Kubelet, "kubelet"),
+        (PhaseLayer::NodeServices, "node services"),
+        (PhaseLayer::JoinService, "the join service"),
     ];
     let included = names.iter().filter(|(layer, _)| !phases.in_layers(&[*layer]).is_empty());
     let included: Vec<_> = included.map(|(_, name)| *name).collect();
@@ -232,7 +232,7 @@ fn describe_phases(phases: Selection) -> String {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let StepText { phrase, nodes, .. } = step_text(self);
-        if nodes.is_empty() { f.write_str(&phrase) } else { write!(f, "{phrase} {}", some_of(&nodes)) }
+        if nodes.is_empty() { f.write_str(&phrase) } else { write!(f, "{phrase} {}", abbreviate_list(&nodes)) }
     }
 }
 

@@ -8,8 +8,8 @@ use flate2::write::GzEncoder;
 use futures::future::join_all;
 use jiff::Timestamp;
 use keelyard_addons::secrets::redact;
-use keelyard_addons::{Manager, sources};
-use keelyard_kube::{Kind, Scope};
+use keelyard_addons::{AddonManager, sources};
+use keelyard_kube::{Kind, ListScope};
 use keelyard_protocol::request;
 use keelyard_spec::{Spec, yaml};
 use serde_json::{Value, json};
@@ -68,12 +68,12 @@ impl Cluster {
 
     async fn objects(&self) -> Result<BTreeMap<String, String>> {
         let api = self.connect(&self.keys().await?).await?;
-        Manager::new(api.clone()).learn_secret_values().await;
+        AddonManager::new(api.clone()).learn_secret_values().await;
         let mut files = BTreeMap::from([("readyz.txt".to_owned(), api.get_raw("/readyz?verbose").await?)]);
         for kind in
             [Kind::NODE, Kind::POD, Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::POD_DISRUPTION_BUDGET, Kind::EVENT]
         {
-            let objects: Vec<_> = api.list(&kind, &Scope::all()).await?.iter().map(health_of).collect();
+            let objects: Vec<_> = api.list(&kind, &ListScope::all()).await?.iter().map(health_of).collect();
             files.insert(format!("{}.yaml", kind.plural), yaml::to_string(&objects)?);
         }
         Ok(files)

@@ -13,10 +13,10 @@ use crate::backend::{Performer, Reader, RolledBack};
 use crate::intent::{Desired, Intent};
 use crate::observe::observe;
 use crate::plan::{OnFailure, Plan, PlanOutcome, RunProgress, Sequence, StepBatch};
-use crate::record::Record;
+use crate::record::ClusterRecord;
 use crate::snapshot::Snapshot;
 use crate::step::{RecordChange, Step};
-use crate::{Observer, Refused, all_or_errors, planner, refuse};
+use crate::{Refused, Reporter, all_or_errors, planner, refuse};
 
 /// The limit exists because each sequence usually holds an SSH session open.
 const CONCURRENT_SEQUENCES: usize = 64;
@@ -36,8 +36,8 @@ pub async fn run(
     backend: &mut (impl Reader + Performer),
     desired: &Desired,
     intent: &Intent,
-    record: Record,
-    observer: &dyn Observer,
+    record: ClusterRecord,
+    observer: &dyn Reporter,
     confirm: impl FnOnce(&Plan) -> Result<()>,
 ) -> Result<RunOutcome> {
     let mut progress = RunProgress::default();
@@ -82,15 +82,15 @@ fn into_ordinary_error(error: anyhow::Error) -> anyhow::Error {
 pub struct Execution<'a> {
     approval: Approval,
     /// The record as state holds it. The mutex serializes the writes of concurrent sequences.
-    record: Mutex<Arc<Record>>,
-    observer: &'a dyn Observer,
+    record: Mutex<Arc<ClusterRecord>>,
+    observer: &'a dyn Reporter,
     warnings_shown: BTreeSet<String>,
     outcome: RunOutcome,
 }
 
 impl<'a> Execution<'a> {
     /// `confirmed` is the plan that the user saw. No destructive step runs that it does not list.
-    pub fn new(confirmed: &Plan, snapshot: &Snapshot, observer: &'a dyn Observer) -> Self {
+    pub fn new(confirmed: &Plan, snapshot: &Snapshot, observer: &'a dyn Reporter) -> Self {
         Self {
             approval: Approval::of(confirmed, snapshot),
             record: Mutex::new(Arc::new(snapshot.stored.clone())),
@@ -186,7 +186,7 @@ impl<'a> Execution<'a> {
 
     async fn save(&self, performer: &impl Performer, change: &RecordChange, snapshot: &Snapshot) -> Result<()> {
         let mut stored = self.record.lock().await;
-        let mut record = Record::clone(&stored);
+        let mut record = ClusterRecord::clone(&stored);
         change.apply(&mut record, &snapshot.target);
         if record != **stored {
             performer.save(&record).await?;
@@ -195,8 +195,8 @@ impl<'a> Execution<'a> {
         Ok(())
     }
 
-    async fn record(&self) -> Record {
-        Record::clone(&*self.record.lock().await)
+    async fn record(&self) -> ClusterRecord {
+        ClusterRecord::clone(&*self.record.lock().await)
     }
 
     fn show_warnings(&mut self, plan: &Plan) {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelyard_engine::Document;
+use keelyard_engine::StateDocument;
 use keelyard_model::node_files::{DEFAULT_AUDIT_POLICY, paths};
 use keelyard_pki::Certificate;
 use keelyard_protocol as protocol;
@@ -37,7 +37,7 @@ struct StoredRegistry {
     login: Option<(String, String)>,
 }
 
-impl Document for SpecFiles {
+impl StateDocument for SpecFiles {
     const NAME: &'static str = "files";
     const VERSION: u32 = 1;
     const SECRET: bool = true;
@@ -100,8 +100,8 @@ impl SpecFiles {
         self.control_plane.insert(path.to_owned(), BASE64_STANDARD.encode(content));
     }
 
-    pub fn registries(&self) -> BTreeMap<String, protocol::Registry> {
-        let convert = |StoredRegistry { mirror, ca, login }| protocol::Registry { mirror, ca, login };
+    pub fn registries(&self) -> BTreeMap<String, protocol::RegistrySetup> {
+        let convert = |StoredRegistry { mirror, ca, login }| protocol::RegistrySetup { mirror, ca, login };
         self.registries.iter().map(|(host, registry)| (host.clone(), convert(registry.clone()))).collect()
     }
 }
@@ -120,7 +120,7 @@ fn findings_of_extra_policy(spec: &Spec) -> Option<Report> {
     // The API server accepts some YAML that keelyard rejects, such as a duplicate key.
     // This file is passed on unchanged, so it is checked only if keelyard can parse it.
     let file = keelyard_spec::SourceFile::new(extra.from.display().to_string(), read_text(&extra.from).ok()?);
-    yaml::parse(&file, &yaml::Limits::SPEC).ok()?;
+    yaml::parse(&file, &yaml::YamlLimits::SPEC).ok()?;
     keelyard_model::audit_policy::check(&file)
 }
 

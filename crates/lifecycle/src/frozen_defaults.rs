@@ -2,11 +2,11 @@
 //! that leaves them out cannot bring them back when state is lost.
 
 use anyhow::Result;
-use keelyard_spec::{Arch, Context, Flags, Program, ProviderKind, SourceFile, Spec};
+use keelyard_spec::{Arch, CoreComponent, Flags, ProviderKind, SourceFile, Spec, SpecContext};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::record::Record;
+use crate::record::ClusterRecord;
 
 /// A spec that sets none of the fields that a cluster freezes.
 const BLANK_SPEC: &str =
@@ -24,27 +24,28 @@ pub struct FrozenDefaults {
 }
 
 impl FrozenDefaults {
-    fn of(spec: &Spec, record: &Record) -> Result<Self> {
-        let context = Context { arch: Arch::Amd64, ..Context::new("/", "/") };
-        let mut defaults = keelyard_spec::parse_draft(&SourceFile::new(KEY, BLANK_SPEC), &context, Some(spec))?.spec;
+    fn of(spec: &Spec, record: &ClusterRecord) -> Result<Self> {
+        let context = SpecContext { arch: Arch::Amd64, ..SpecContext::new("/", "/") };
+        let mut defaults =
+            keelyard_spec::parse_allowing_errors(&SourceFile::new(KEY, BLANK_SPEC), &context, Some(spec))?.spec;
         // The reader keeps lists unmerged only in a cluster that has list flags.
         let kubernetes = &spec.kubernetes;
         if kubernetes.merge_list_flags != Some(true) {
-            let list_flags = |program: Program| {
+            let list_flags = |program: CoreComponent| {
                 let mut flags = kubernetes.extra_args.of(program).0.clone();
                 flags.retain(|name, _| program.list_flags().contains(&name.as_str()));
                 Flags(flags)
             };
             defaults.kubernetes.merge_list_flags = kubernetes.merge_list_flags;
-            defaults.kubernetes.extra_args.api_server = list_flags(Program::ApiServer);
-            defaults.kubernetes.extra_args.controller_manager = list_flags(Program::ControllerManager);
-            defaults.kubernetes.extra_args.etcd = list_flags(Program::Etcd);
+            defaults.kubernetes.extra_args.api_server = list_flags(CoreComponent::ApiServer);
+            defaults.kubernetes.extra_args.controller_manager = list_flags(CoreComponent::ControllerManager);
+            defaults.kubernetes.extra_args.etcd = list_flags(CoreComponent::Etcd);
         }
         Ok(Self { defaults, adopted_endpoint: record.adopted_endpoint.clone() })
     }
 
     /// Adds the cluster's frozen defaults to the output of [`Keys::to_backup`](crate::keys::Keys::to_backup).
-    pub fn add_to(keys: String, spec: &Spec, record: &Record) -> Result<String> {
+    pub fn add_to(keys: String, spec: &Spec, record: &ClusterRecord) -> Result<String> {
         // Only hosts can be found without state.
         if spec.provider.kind() != ProviderKind::Hosts {
             return Ok(keys);
@@ -83,7 +84,7 @@ mod tests {
         );
         let frozen = FrozenDefaults::read_from(stored(&settings).as_bytes()).unwrap().unwrap();
         let file = SourceFile::new("cluster.yaml", format!("{HOSTS}kubernetes: {{{flags}}}"));
-        let again = keelyard_spec::parse(&file, &Context::new("/spec", "/home"), Some(&frozen.defaults)).unwrap();
+        let again = keelyard_spec::parse(&file, &SpecContext::new("/spec", "/home"), Some(&frozen.defaults)).unwrap();
         assert_eq!(again.spec, record(&format!("{HOSTS}{settings}")).spec);
     }
 

@@ -11,7 +11,7 @@ use keelyard_protocol::image_archive::{self, ImageArchive};
 use keelyard_spec::{Report, Spans, Spec};
 
 pub use self::source::ImageSource;
-use crate::{Tools, refuse};
+use crate::{CommandContext, refuse};
 
 /// An image archive on this machine that has been read and hashed.
 pub struct Archive {
@@ -26,7 +26,7 @@ impl Archive {
         let file_name = shown.to_owned();
         let read = move || {
             let images = image_archive::image_names(&file, &file_name)?;
-            let blob = Cache::outside(&file)?;
+            let blob = Cache::external_blob(&file)?;
             Ok(Self { content: ImageArchive { sha256: blob.sha256.clone(), file_name, images }, blob })
         };
         tokio::task::spawn_blocking(read).await?
@@ -44,7 +44,7 @@ pub fn check(spec: &Spec, spans: &Spans, report: &mut Report) {
 }
 
 /// Reads the spec's archives. Unless they are `required`, one that cannot be read is left out with a warning.
-pub async fn read_all(tools: &Tools, spec: &Spec, required: bool) -> Result<Vec<Archive>> {
+pub async fn read_all(tools: &CommandContext, spec: &Spec, required: bool) -> Result<Vec<Archive>> {
     let read = async |path: &Path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         Archive::read(path, &name).await

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use keelyard_model::node_files::paths;
-use keelyard_model::{Blueprint, Flow, PoolPlan, Site};
-use keelyard_protocol::{Phase, Selection, Trait};
+use keelyard_model::{Blueprint, ClusterFacts, Flow, PoolPlan};
+use keelyard_protocol::{Phase, PhaseSelection, PhaseTrait};
 use keelyard_spec::{Cni, ManagedBy, Spec};
 
 use crate::reboot::NodeSelection;
@@ -76,7 +76,7 @@ pub struct Desired {
     /// The flows that the user's manifests and charts need.
     pub addon_flows: Vec<Flow>,
     /// The phases that the command includes.
-    pub phases: Selection,
+    pub phases: PhaseSelection,
     /// Whether the command installs a pod network, without which no node becomes Ready.
     pub has_pod_network: bool,
     /// Whether an add-on has hooks or dependencies, and so may have to be applied after the others.
@@ -86,7 +86,7 @@ pub struct Desired {
 }
 
 impl Desired {
-    pub fn new(blueprint: &Blueprint, phases: Selection) -> Self {
+    pub fn new(blueprint: &Blueprint, phases: PhaseSelection) -> Self {
         let spec = blueprint.spec();
         let has_own_network = || phases.has(Phase::ListedAddons) && an_addon_installs_a_cni(blueprint);
         let has_cni = spec.network.cni != Cni::None || has_own_network();
@@ -95,7 +95,7 @@ impl Desired {
             pools: spec.pools.iter().filter_map(|pool| blueprint.pool(&pool.name)).cloned().collect(),
             addon_flows: blueprint.addon_flows().to_vec(),
             phases,
-            has_pod_network: has_cni && phases.covers_trait(Trait::NeededForPods),
+            has_pod_network: has_cni && phases.covers_trait(PhaseTrait::NeededForPods),
             has_ordered_addons: phases.has(Phase::ListedAddons) && an_addon_is_ordered(blueprint),
             may_delete_volumes: false,
         }
@@ -111,7 +111,7 @@ impl Desired {
             spec: spec.clone(),
             pools: Vec::new(),
             addon_flows: Vec::new(),
-            phases: Selection::default(),
+            phases: PhaseSelection::default(),
             has_pod_network: false,
             has_ordered_addons: false,
             may_delete_volumes: false,
@@ -124,7 +124,7 @@ impl Desired {
 }
 
 fn an_addon_is_ordered(blueprint: &Blueprint) -> bool {
-    let addons = blueprint.addons(&Site::placeholder(blueprint.spec()));
+    let addons = blueprint.addons(&ClusterFacts::placeholder(blueprint.spec()));
     addons.iter().any(keelyard_addons::may_be_deferred)
 }
 
@@ -135,6 +135,6 @@ fn an_addon_installs_a_cni(blueprint: &Blueprint) -> bool {
         let mut host_paths = volumes.into_iter().flatten().filter_map(|volume| volume["hostPath"]["path"].as_str());
         host_paths.any(|path| path.trim_end_matches('/') == paths::CNI_CONFIG)
     };
-    let addons = blueprint.addons(&Site::placeholder(blueprint.spec()));
+    let addons = blueprint.addons(&ClusterFacts::placeholder(blueprint.spec()));
     addons.iter().flat_map(|addon| &addon.objects).any(mounts_cni_config)
 }

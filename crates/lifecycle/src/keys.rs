@@ -3,10 +3,10 @@
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use keelyard_engine::{ClusterState, Damaged, Document};
+use keelyard_engine::{ClusterState, DamagedDocument, StateDocument};
 use keelyard_model::node_files::encryption_config;
-use keelyard_pki::{Authority, Profile, ServiceAccountKey, random};
-use keelyard_protocol::backup::{Identity, Recipient};
+use keelyard_pki::{Authority, CertificateProfile, ServiceAccountKey, random};
+use keelyard_protocol::backup::{BackupSecretKey, Recipient};
 use keelyard_spec::{Spec, yaml};
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +29,7 @@ pub struct Keys {
     pub adopted_encryption: Option<String>,
 }
 
-impl Document for Keys {
+impl StateDocument for Keys {
     const NAME: &'static str = "keys";
     const VERSION: u32 = 1;
     const SECRET: bool = true;
@@ -81,7 +81,7 @@ impl CaSet {
         [Some(&self.signer), self.also_trusted.as_ref()].into_iter().flatten().map(|ca| ca.cert.as_str()).collect()
     }
 
-    pub fn issue(&self, profile: &Profile) -> Result<keelyard_pki::KeyPair> {
+    pub fn issue(&self, profile: &CertificateProfile) -> Result<keelyard_pki::KeyPair> {
         self.signer.issue(profile, Timestamp::now())
     }
 
@@ -94,7 +94,7 @@ impl CaSet {
                 *other = Some(Authority::generate(&format!("{name}-{}", now.strftime("%Y%m%d%H%M%S")), now)?);
             }
             (CaRotationStep::SignWithNew, Some(new)) => {
-                self.chain = self.signer.vouch_for(new, now)?;
+                self.chain = self.signer.cross_sign(new, now)?;
                 std::mem::swap(&mut self.signer, new);
             }
             (_, other) => *other = None,
@@ -123,7 +123,7 @@ impl Keys {
     /// Generates keys for observing a cluster that has none yet.
     /// They get the real backup recipient when they are stored.
     pub fn provisional() -> Result<Self> {
-        Self::generate(Identity::generate().recipient())
+        Self::generate(BackupSecretKey::generate().recipient())
     }
 
     /// Advances the rotation by one step. Every node must have the current step first.
@@ -204,7 +204,7 @@ pub struct BackupKey {
     pub identity: String,
 }
 
-impl Document for BackupKey {
+impl StateDocument for BackupKey {
     const NAME: &'static str = "backup-key";
     const VERSION: u32 = 1;
     const SECRET: bool = true;
@@ -214,17 +214,17 @@ impl Document for BackupKey {
 impl BackupKey {
     pub async fn is_readable(state: &ClusterState) -> Result<bool> {
         match state.read::<Self>().await {
-            Err(error) if error.is::<Damaged>() => Ok(false),
+            Err(error) if error.is::<DamagedDocument>() => Ok(false),
             read => Ok(read?.is_some()),
         }
     }
 
     /// The caller must hold the lock.
-    pub async fn read_or_generate(state: &ClusterState) -> Result<Identity> {
+    pub async fn read_or_generate(state: &ClusterState) -> Result<BackupSecretKey> {
         if let Some(stored) = state.read::<Self>().await? {
             return stored.identity.parse();
         }
-        let identity = Identity::generate();
+        let identity = BackupSecretKey::generate();
         state.write(&Self { identity: identity.expose() }).await?;
         Ok(identity)
     }
@@ -244,7 +244,7 @@ struct ReplacedKey {
     service_account: ServiceAccountKey,
 }
 
-impl Document for ReplacedKeys {
+impl StateDocument for ReplacedKeys {
     const NAME: &'static str = "replaced-keys";
     const VERSION: u32 = 1;
     const SECRET: bool = true;
@@ -271,13 +271,14 @@ mod tests {
     use super::*;
 
     fn accepts(verifier: &Keys, holder: &Keys) -> bool {
-        let leaf = Certificate::from_pem(&holder.cluster.issue(&Profile::client("a", &[])).unwrap().cert).unwrap();
+        let leaf =
+            Certificate::from_pem(&holder.cluster.issue(&CertificateProfile::client("a", &[])).unwrap().cert).unwrap();
         Certificate::bundle_from_pem(&verifier.cluster.bundle()).unwrap().iter().any(|ca| leaf.signed_by(ca))
     }
 
     #[test]
     fn nodes_one_step_of_a_rotation_apart_accept_each_other_and_the_old_ca_ends_untrusted() {
-        let first = Keys::generate(Identity::generate().recipient()).unwrap();
+        let first = Keys::generate(BackupSecretKey::generate().recipient()).unwrap();
         let mut keys = first.clone();
         for _ in 0..4 {
             let before = keys.clone();
@@ -308,7 +309,7 @@ mod tests {
 
     #[test]
     fn keys_come_back_from_a_backup_unless_it_is_from_a_newer_format() {
-        let keys = Keys::generate(Identity::generate().recipient()).unwrap();
+        let keys = Keys::generate(BackupSecretKey::generate().recipient()).unwrap();
         let ranges = PodRanges::from([("a".to_owned(), "10.244.7.0/24".parse().unwrap())]);
         assert!(Keys::from_backup(keys.to_backup(&ranges).as_bytes()).unwrap() == (keys, ranges));
         let refusal = Keys::from_backup(br#"{"version": 2, "keys": {}}"#).err().unwrap();

@@ -67,48 +67,48 @@ use std::time::Duration;
 use anyhow::Result;
 use keelyard_bundle::{Cache, Progress};
 
-pub use access::Teammate;
-pub use adopt::{Adopted, BackupKeyChoice, adopt};
-pub use apply::{Options, apply, plan, require_node_programs};
+pub use access::KubeconfigUser;
+pub use adopt::{AdoptOutcome, BackupKeyChoice, adopt};
+pub use apply::{ApplyOptions, apply, plan, require_node_binaries};
 pub use buckets::send_state_warnings_to;
-pub use checks::{Check, Verdict};
+pub use checks::{CheckResult, CheckVerdict};
 pub use cluster::Cluster;
-pub use describe::{PlanSummary, StepSummary, some_of};
+pub use describe::{PlanSummary, StepSummary, abbreviate_list};
 pub use downloads::{Downloader, PinUpdate};
 pub use images::ImageSource;
-pub use keelyard_cloud::{Inquiry, OperatorPolicy};
-pub use listing::{Listing, Orphan, Summary, delete_orphan, list, orphans, unlock};
+pub use keelyard_cloud::{ExportLookup, OperatorPolicy};
+pub use listing::{ClusterListing, ClusterSummary, OrphanedCluster, delete_orphan, list, orphans, unlock};
 pub use live::UserFiles;
-pub use load::{Loaded, Purpose, load, load_stored, update_pins};
+pub use load::{LoadPurpose, LoadedSpec, load, load_stored, update_pins};
 pub use plan::{PlannedChange, RollBatch};
 pub use providers::operator_policy;
 pub use rehearse::{Rehearsal, rehearse};
 pub use restore::restore;
-pub use runner::Applied;
-pub use status::{AddonStatus, CertificateStatus, EtcdMemberStatus, EtcdStatus, NodeStatus, Status};
+pub use runner::ApplyOutcome;
+pub use status::{AddonStatus, CertificateStatus, ClusterStatus, EtcdMemberStatus, EtcdStatus, NodeStatus};
 pub use terraform::render_terraform;
 pub use timeline::Timing;
-pub use token::Invitation;
+pub use token::JoinToken;
 pub use tunnel::{ServiceName, Tunnel};
 pub use user_data::user_data;
 pub use verify::Verification;
 
 /// The settings and services that every command needs.
 #[derive(Clone)]
-pub struct Tools {
+pub struct CommandContext {
     pub cache: Cache,
     /// The path of `keelyard-node`. A `keelyard-node-amd64` or `keelyard-node-arm64` beside it takes precedence.
-    pub node_program: PathBuf,
+    pub node_binary: PathBuf,
     /// Encrypts the keys in state.
     pub passphrase: Option<String>,
     /// The uid and gid of the user who ran sudo. Files that are meant for the cluster's user get this owner.
     pub owner: Option<(u32, u32)>,
     /// The timeout of each single wait, such as for a node, a drain or an add-on.
     pub timeout: Duration,
-    pub observer: Arc<dyn Observer>,
+    pub observer: Arc<dyn Reporter>,
 }
 
-impl Tools {
+impl CommandContext {
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
     fn step(&self, text: impl AsRef<str>) {
@@ -125,20 +125,20 @@ impl Tools {
 }
 
 /// Shows progress and warnings to the user, and asks for confirmation.
-pub trait Observer: Progress {
+pub trait Reporter: Progress {
     /// Reports that a step begins, such as "upgrading control-1".
     fn step(&self, text: &str);
 
     /// Shows work as in progress, such as "set up workers-1", until the last clone of the returned value is dropped.
     /// Activities may overlap.
-    fn under_way(&self, _work: &str) -> Arc<dyn Activity> {
+    fn start_activity(&self, _work: &str) -> Arc<dyn Activity> {
         Arc::new(SilentActivity)
     }
 
     fn warn(&self, text: &str);
 
     /// Whether [`Self::confirm`] would prompt the user.
-    fn asks(&self) -> bool;
+    fn is_interactive(&self) -> bool;
 
     /// Shows the plan, which may be empty, and prompts the user. Any answer but yes is an error.
     fn confirm(&self, question: &str, plan: &PlanSummary) -> Result<()>;

@@ -2,17 +2,17 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use keelyard_engine::{Action, Change, Damaged, Holder};
+use keelyard_engine::{Action, Change, DamagedDocument, LockHolder};
 use keelyard_local::LocalCluster;
 use keelyard_spec::{Location, ProviderKind, Version};
 use serde::Serialize;
 
-use crate::record::Record;
-use crate::{PlanSummary, Tools, load, refuse};
+use crate::record::ClusterRecord;
+use crate::{CommandContext, PlanSummary, load, refuse};
 
 /// One line of [`list`].
 #[derive(Clone, Debug, Serialize)]
-pub struct Summary {
+pub struct ClusterSummary {
     pub name: String,
     pub provider: ProviderKind,
     pub version: Version,
@@ -23,14 +23,14 @@ pub struct Summary {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Listing {
-    pub clusters: Vec<Summary>,
+pub struct ClusterListing {
+    pub clusters: Vec<ClusterSummary>,
     /// An error message for each cluster that is left out because its record is damaged.
     pub damaged: Vec<String>,
 }
 
-impl Listing {
-    fn with_id(&self, id: &str) -> Option<&Summary> {
+impl ClusterListing {
+    fn with_id(&self, id: &str) -> Option<&ClusterSummary> {
         self.clusters.iter().find(|cluster| cluster.id == id)
     }
 }
@@ -38,7 +38,7 @@ impl Listing {
 /// A local cluster for which no state was found.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Orphan {
+pub struct OrphanedCluster {
     pub name: String,
     pub id: String,
     pub running: bool,
@@ -47,18 +47,18 @@ pub struct Orphan {
 }
 
 /// Lists the clusters in a state store, sorted by name, without contacting any of them.
-pub async fn list(location: &Location) -> Result<Listing> {
+pub async fn list(location: &Location) -> Result<ClusterListing> {
     let store = load::store(location)?;
-    let mut listing = Listing::default();
+    let mut listing = ClusterListing::default();
     for name in store.list().await? {
         match store.cluster(&name)?.read().await {
-            Ok(Some(Record { id, spec, nodes, created, .. })) => {
+            Ok(Some(ClusterRecord { id, spec, nodes, created, .. })) => {
                 let provider = spec.provider.kind();
                 let version = spec.kubernetes.version;
-                listing.clusters.push(Summary { name, provider, version, nodes: nodes.len(), created, id });
+                listing.clusters.push(ClusterSummary { name, provider, version, nodes: nodes.len(), created, id });
             }
             Ok(None) => {}
-            Err(error) if error.is::<Damaged>() => {
+            Err(error) if error.is::<DamagedDocument>() => {
                 listing.damaged.push(format!("cluster {name} is not listed: {error:#}"))
             }
             Err(error) => return Err(error),
@@ -70,18 +70,18 @@ pub async fn list(location: &Location) -> Result<Listing> {
 /// The local clusters that neither the state at `location` records, nor the one that they were last applied from.
 ///
 /// It reads no other bucket, and leaves out a cluster whose own state it cannot read.
-pub async fn orphans(location: &Location) -> Result<Vec<Orphan>> {
+pub async fn orphans(location: &Location) -> Result<Vec<OrphanedCluster>> {
     let mut orphans = Vec::new();
     for cluster in LocalCluster::all()? {
         let may_be_recorded_elsewhere = match &cluster.state {
             None => false,
             Some(own) if own == location => false,
-            Some(own @ Location::Folder(_)) => !is_absent(&cluster, own).await,
+            Some(own @ Location::Directory(_)) => !is_absent(&cluster, own).await,
             Some(Location::S3 { .. } | Location::Gs { .. }) => true,
         };
         if !may_be_recorded_elsewhere && is_absent(&cluster, location).await {
             let running = cluster.is_running();
-            orphans.push(Orphan { name: cluster.name, id: cluster.id, running, last_state: cluster.state });
+            orphans.push(OrphanedCluster { name: cluster.name, id: cluster.id, running, last_state: cluster.state });
         }
     }
     Ok(orphans)
@@ -90,9 +90,9 @@ pub async fn orphans(location: &Location) -> Result<Vec<Orphan>> {
 /// Whether this state certainly has no usable record of the cluster.
 async fn is_absent(cluster: &LocalCluster, location: &Location) -> bool {
     let Ok(state) = load::state(location, &cluster.name, None) else { return false };
-    match state.read::<Record>().await {
+    match state.read::<ClusterRecord>().await {
         Ok(record) => record.is_none_or(|record| record.id != cluster.id),
-        Err(error) => error.is::<Damaged>(),
+        Err(error) => error.is::<DamagedDocument>(),
     }
 }
 
@@ -100,12 +100,12 @@ async fn is_absent(cluster: &LocalCluster, location: &Location) -> bool {
 ///
 /// It refuses a cluster that some state still records, since `delete` by name also honours its lock and its
 /// `deletionProtection`, and removes its keys.
-pub async fn delete_orphan(tools: &Tools, location: &Location, id: &str) -> Result<Option<String>> {
+pub async fn delete_orphan(tools: &CommandContext, location: &Location, id: &str) -> Result<Option<String>> {
     let found = match LocalCluster::with_id(id) {
         Ok(found) => found,
         Err(error) => refuse!("{error:#}; `keelyard list` shows the ids of clusters that have lost their state"),
     };
-    if let Some(Summary { name, .. }) = list(location).await?.with_id(id) {
+    if let Some(ClusterSummary { name, .. }) = list(location).await?.with_id(id) {
         refuse!("{id} is cluster {name}, which {location} still records; run `keelyard delete --name {name}`");
     }
     let Some(cluster) = found else { return Ok(None) };
@@ -122,8 +122,8 @@ pub async fn delete_orphan(tools: &Tools, location: &Location, id: &str) -> Resu
         },
         None => tools.warn(format!("{name} does not say where its state was, so another state may still record it")),
     }
-    cluster.require_rights()?;
-    if tools.observer.asks() {
+    cluster.require_root()?;
+    if tools.observer.is_interactive() {
         let changes =
             cluster.nodes().into_iter().map(|node| Change::new(Action::Delete, "node", node).into()).collect();
         let plan = PlanSummary { changes, ..PlanSummary::default() };
@@ -135,6 +135,6 @@ pub async fn delete_orphan(tools: &Tools, location: &Location, id: &str) -> Resu
 }
 
 /// Breaks the lock of a holder that is dead or on another machine, and returns that holder.
-pub async fn unlock(location: &Location, name: &str) -> Result<Option<Holder>> {
+pub async fn unlock(location: &Location, name: &str) -> Result<Option<LockHolder>> {
     load::state(location, name, None)?.unlock().await
 }

@@ -1,19 +1,19 @@
 //! Loads a spec from a file or from state, and derives its blueprint.
 
 use anyhow::Result;
-use keelyard_addons::sources::{Inputs, MissingSecrets};
-use keelyard_engine::{ClusterState, Store};
-use keelyard_model::{Blueprint, Options, Site, UserObjects};
-use keelyard_spec::{Context, Location, Parsed, Report, SourceFile, Spans, Spec};
+use keelyard_addons::sources::{MissingSecrets, SourceInputs};
+use keelyard_engine::{ClusterState, StateStore};
+use keelyard_model::{Blueprint, BlueprintOptions, ClusterFacts, UserObjects};
+use keelyard_spec::{Location, Parsed, Report, SourceFile, Spans, Spec, SpecContext};
 
 use crate::downloads::{self, Downloader, LockFile, PinSelection, PinUpdate};
 use crate::files::SpecFiles;
-use crate::record::Record;
+use crate::record::ClusterRecord;
 use crate::{buckets, images, refuse};
 
 /// What a spec is read for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
+pub enum LoadPurpose {
     /// To build the cluster. This reads its state, even from a bucket.
     Build,
     /// Like [`Self::Build`], but the add-ons that the spec lists are not applied, so their secret values are not
@@ -23,7 +23,7 @@ pub enum Purpose {
     Describe,
 }
 
-impl Purpose {
+impl LoadPurpose {
     fn missing_secrets(self) -> MissingSecrets {
         match self {
             Self::Build => MissingSecrets::Refuse,
@@ -34,12 +34,12 @@ impl Purpose {
 }
 
 /// A spec that has passed every check, with all the files that it names.
-pub struct Loaded {
+pub struct LoadedSpec {
     pub blueprint: Blueprint,
     /// All warnings, including the blueprint's.
     pub warnings: Report,
     /// The nodes' addresses and pod ranges, if the cluster exists.
-    pub site: Option<Site>,
+    pub cluster_facts: Option<ClusterFacts>,
     pub(crate) user_objects: UserObjects,
     pub(crate) files: SpecFiles,
     /// Whether a placeholder may stand for a secret value, so that the add-ons must not be applied.
@@ -48,10 +48,10 @@ pub struct Loaded {
     pub(crate) previous: Option<Spec>,
 }
 
-impl Loaded {
+impl LoadedSpec {
     /// Loads the proxy's login for a spec from state.
     /// The stored spec lacks it, because state keeps it among the secrets.
-    pub async fn recall_proxy_login(&mut self, passphrase: Option<String>) -> Result<()> {
+    pub async fn load_proxy_login(&mut self, passphrase: Option<String>) -> Result<()> {
         let spec = self.blueprint.spec();
         if spec.kubernetes.proxy.as_ref().is_some_and(|proxy| proxy.credentials_file.is_none()) {
             let stored: Option<SpecFiles> = state(&spec.state, &spec.name, passphrase)?.read().await?;
@@ -64,54 +64,65 @@ impl Loaded {
 /// Checks a spec, its add-ons and its files, against the cluster as it was last applied if it exists.
 /// It changes only the cache and the lock file, and reads state in a bucket only to build.
 /// The error may be a [`Report`], with all that is wrong.
-pub async fn load(file: &SourceFile, context: &Context, purpose: Purpose, downloader: &Downloader) -> Result<Loaded> {
+pub async fn load(
+    file: &SourceFile,
+    context: &SpecContext,
+    purpose: LoadPurpose,
+    downloader: &Downloader,
+) -> Result<LoadedSpec> {
     Ok(load_and_pin(file, context, purpose, PinSelection::Nothing, downloader).await?.0)
 }
 
 /// Moves the pins of these add-ons, or of all if none is named, unless the spec then fails its checks.
 pub async fn update_pins(
     file: &SourceFile,
-    context: &Context,
+    context: &SpecContext,
     addons: &[String],
     downloader: &Downloader,
-) -> Result<(Loaded, Vec<PinUpdate>)> {
+) -> Result<(LoadedSpec, Vec<PinUpdate>)> {
     let update = if addons.is_empty() { PinSelection::All } else { PinSelection::Only(addons) };
-    load_and_pin(file, context, Purpose::Describe, update, downloader).await
+    load_and_pin(file, context, LoadPurpose::Describe, update, downloader).await
 }
 
 async fn load_and_pin(
     file: &SourceFile,
-    context: &Context,
-    purpose: Purpose,
+    context: &SpecContext,
+    purpose: LoadPurpose,
     update: PinSelection<'_>,
     downloader: &Downloader,
-) -> Result<(Loaded, Vec<PinUpdate>)> {
+) -> Result<(LoadedSpec, Vec<PinUpdate>)> {
     let identity = keelyard_spec::identify(file, context)?;
-    let reads_state = purpose != Purpose::Describe || matches!(identity.state, Location::Folder(_));
+    let reads_state = purpose != LoadPurpose::Describe || matches!(identity.state, Location::Directory(_));
     let previous =
-        if reads_state { state(&identity.state, &identity.name, None)?.read::<Record>().await? } else { None };
+        if reads_state { state(&identity.state, &identity.name, None)?.read::<ClusterRecord>().await? } else { None };
     load_with(file, context, purpose, update, downloader, previous).await
 }
 
 /// Like [`load`], against a record that state does not hold yet. It needs no secret value of an add-on.
 pub(crate) async fn load_after(
     file: &SourceFile,
-    context: &Context,
-    record: Record,
+    context: &SpecContext,
+    record: ClusterRecord,
     downloader: &Downloader,
-) -> Result<Loaded> {
-    Ok(load_with(file, context, Purpose::BuildWithoutAddons, PinSelection::Nothing, downloader, Some(record)).await?.0)
+) -> Result<LoadedSpec> {
+    Ok(load_with(file, context, LoadPurpose::BuildWithoutAddons, PinSelection::Nothing, downloader, Some(record))
+        .await?
+        .0)
 }
 
 async fn load_with(
     file: &SourceFile,
-    context: &Context,
-    purpose: Purpose,
+    context: &SpecContext,
+    purpose: LoadPurpose,
     update: PinSelection<'_>,
     downloader: &Downloader,
-    previous: Option<Record>,
-) -> Result<(Loaded, Vec<PinUpdate>)> {
-    let parsed = keelyard_spec::parse_draft(file, context, previous.as_ref().map(Record::baseline_spec).as_ref())?;
+    previous: Option<ClusterRecord>,
+) -> Result<(LoadedSpec, Vec<PinUpdate>)> {
+    let parsed = keelyard_spec::parse_allowing_errors(
+        file,
+        context,
+        previous.as_ref().map(ClusterRecord::baseline_spec).as_ref(),
+    )?;
     let Parsed { mut spec, spans, mut report } = parsed;
     update.check_names(&spec, &mut report);
     let mut lock = LockFile::beside(file, context, &spec.name);
@@ -123,7 +134,12 @@ async fn load_with(
 }
 
 /// Like [`load`], for the spec that a cluster was last applied with.
-pub async fn load_stored(location: &Location, name: &str, purpose: Purpose, downloader: &Downloader) -> Result<Loaded> {
+pub async fn load_stored(
+    location: &Location,
+    name: &str,
+    purpose: LoadPurpose,
+    downloader: &Downloader,
+) -> Result<LoadedSpec> {
     let record = record_of(&state(location, name, None)?, location).await?;
     let mut spec = record.spec_for_repairs();
     let spans = Spans::none();
@@ -137,10 +153,10 @@ pub async fn load_stored(location: &Location, name: &str, purpose: Purpose, down
 fn complete(
     spec: &Spec,
     spans: &Spans,
-    inputs: &Inputs,
+    inputs: &SourceInputs,
     mut report: Report,
-    previous: Option<Record>,
-) -> Result<Loaded, Report> {
+    previous: Option<ClusterRecord>,
+) -> Result<LoadedSpec, Report> {
     // After an error the spec holds placeholder values, in which the ledger would find conflicts that do not exist.
     let is_valid = !report.has_errors();
 
@@ -152,7 +168,7 @@ fn complete(
     if !is_valid {
         return Err(report);
     }
-    let options = Options { cluster_exists: previous.is_some(), ..Options::default() };
+    let options = BlueprintOptions { cluster_exists: previous.is_some(), ..BlueprintOptions::default() };
     let blueprint = match Blueprint::with_options(spec, spans, user_objects.clone(), options) {
         Ok(blueprint) => blueprint,
         Err(errors) => {
@@ -164,14 +180,14 @@ fn complete(
     if report.has_errors() {
         return Err(report);
     }
-    Ok(Loaded {
+    Ok(LoadedSpec {
         blueprint,
         warnings: report,
-        site: previous.as_ref().map(|record| record.cluster_facts()),
+        cluster_facts: previous.as_ref().map(|record| record.cluster_facts()),
         user_objects,
         files,
         may_have_placeholders: inputs.missing_secrets != MissingSecrets::Refuse,
-        previous: previous.as_ref().map(Record::baseline_spec),
+        previous: previous.as_ref().map(ClusterRecord::baseline_spec),
     })
 }
 
@@ -182,14 +198,14 @@ fn check_mounts(spec: &Spec, spans: &Spans, report: &mut Report) {
         if let Err(error) = keelyard_local::require_shareable(&mount.from) {
             let fix = "name a directory of yours that exists, relative to the file that names it";
             report.error(format!("{error:#}")).field(spans, &field, "").fix(fix);
-        } else if matches!(&spec.state, Location::Folder(state) if state.starts_with(&mount.from)) {
+        } else if matches!(&spec.state, Location::Directory(state) if state.starts_with(&mount.from)) {
             let message = format!("{} holds the cluster's state, so pods can read its keys", mount.from.display());
             report.warning(message).field(spans, &field, "").fix("mount a directory below it, or move `state`");
         }
     }
 }
 
-pub(crate) fn store(location: &Location) -> Result<Store> {
+pub(crate) fn store(location: &Location) -> Result<StateStore> {
     match buckets::open(location) {
         Ok(store) => Ok(store),
         Err(error) => refuse!("{error:#}"),
@@ -203,8 +219,8 @@ pub(crate) fn state(location: &Location, name: &str, passphrase: Option<String>)
     }
 }
 
-pub(crate) async fn record_of(state: &ClusterState, location: &Location) -> Result<Record> {
-    let Some(mut record) = state.read::<Record>().await? else {
+pub(crate) async fn record_of(state: &ClusterState, location: &Location) -> Result<ClusterRecord> {
+    let Some(mut record) = state.read::<ClusterRecord>().await? else {
         let others = store(location)?.list().await?;
         let hint = if others.is_empty() {
             "`keelyard apply` makes one".into()

@@ -19,6 +19,6 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
 
 /// Reads a text file. The error quotes none of its content, because the file may hold a password.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let decoded = yaml::decode("", &read_bytes(path)?, &yaml::Limits::SPEC).ok();
+    let decoded = yaml::decode("", &read_bytes(path)?, &yaml::YamlLimits::SPEC).ok();
     Ok(decoded.with_context(|| format!("{} is not text", path.display()))?.text().to_owned())
 }

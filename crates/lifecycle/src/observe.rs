@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use keelyard_kube::{Node, node};
-use keelyard_protocol::{Selection, Trait};
-use keelyard_provider::Groups;
+use keelyard_protocol::{PhaseSelection, PhaseTrait};
+use keelyard_provider::ScalingGroups;
 
 use crate::backend::Reader;
 use crate::intent::{Desired, Intent};
 use crate::plan::RunProgress;
 use crate::planner::{self, MemberRules, UpgradeState};
-use crate::record::{NodeRecord, NodeStage, Record};
+use crate::record::{ClusterRecord, NodeRecord, NodeStage};
 use crate::snapshot::{
     ApiSnapshot, DeprecatedApiRequests, GroupMember, MachineKind, MachineState, Machines, MemberAction, NodeAction,
     NodeObjects, NodeSnapshot, Orphans, Snapshot,
@@ -27,7 +27,7 @@ pub async fn observe(
     reader: &mut impl Reader,
     desired: &Desired,
     intent: &Intent,
-    stored: Record,
+    stored: ClusterRecord,
     progress: &RunProgress,
     machines: Option<Machines>,
 ) -> Result<Snapshot> {
@@ -111,12 +111,12 @@ fn is_running(name: &str, machines: &Machines) -> bool {
 fn single_nodes(
     reader: &impl Reader,
     intent: &Intent,
-    target: &Record,
+    target: &ClusterRecord,
     machines: &Machines,
     progress: &RunProgress,
 ) -> Vec<NodeSnapshot> {
     let positions: BTreeMap<_, _> =
-        machines.survey.places.iter().map(|place| place.node.name.as_str()).zip(0..).collect();
+        machines.survey.node_endpoints.iter().map(|place| place.node.name.as_str()).zip(0..).collect();
     let snapshot = |record: &NodeRecord| {
         let name = record.name();
         let awaits_wipe = intent.replaces(name) && !progress.has_wiped(name);
@@ -158,7 +158,7 @@ fn joined_member(member: &GroupMember) -> Option<NodeSnapshot> {
 async fn find_orphans(
     reader: &impl Reader,
     intent: &Intent,
-    groups: &Groups,
+    groups: &ScalingGroups,
     objects: Option<&NodeObjects>,
 ) -> Orphans {
     let Some(objects) = objects else { return Orphans::new() };
@@ -209,11 +209,11 @@ async fn inspect_nodes(
 }
 
 /// A node that is about to be removed is compared only in the phases that it needs until then.
-fn phases_for(node: &NodeSnapshot, desired: &Desired) -> Selection {
+fn phases_for(node: &NodeSnapshot, desired: &Desired) -> PhaseSelection {
     match node.action {
         NodeAction::Keep => desired.phases,
-        NodeAction::Rebuild | NodeAction::Remove => desired.phases.with_trait(Trait::FollowsMembership),
-        NodeAction::Terminate => desired.phases.with_trait(Trait::KeepsOutdatedNodeWorking),
+        NodeAction::Rebuild | NodeAction::Remove => desired.phases.with_trait(PhaseTrait::FollowsMembership),
+        NodeAction::Terminate => desired.phases.with_trait(PhaseTrait::KeepsOutdatedNodeWorking),
     }
 }
 

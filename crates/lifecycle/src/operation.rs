@@ -5,21 +5,21 @@ use std::path::PathBuf;
 
 use keelyard_engine::ClusterState;
 use keelyard_model::Blueprint;
-use keelyard_protocol::Selection;
-use keelyard_protocol::backup::Identity;
+use keelyard_protocol::PhaseSelection;
+use keelyard_protocol::backup::BackupSecretKey;
 
-use crate::Tools;
+use crate::CommandContext;
 use crate::files::SpecFiles;
 use crate::intent::{Desired, Intent};
 use crate::keys::Keys;
 
 #[derive(Clone)]
 pub struct Operation<'a> {
-    pub tools: &'a Tools,
+    pub tools: &'a CommandContext,
     pub state: &'a ClusterState,
     pub blueprint: &'a Blueprint,
     pub files: &'a SpecFiles,
-    pub phases: Selection,
+    pub phases: PhaseSelection,
     pub intent: Intent,
     pub may_delete_volumes: bool,
     /// The pools whose image is looked up again.
@@ -34,7 +34,7 @@ pub struct VerifiedBackup {
     pub snapshot: PathBuf,
     pub keys: Keys,
     /// The key that decrypted the backup.
-    pub identity: Identity,
+    pub identity: BackupSecretKey,
 }
 
 impl Operation<'_> {

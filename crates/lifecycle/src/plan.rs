@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_engine::Change;
-use keelyard_protocol::Selection;
+use keelyard_protocol::PhaseSelection;
 use serde::Serialize;
 
 use crate::snapshot::CaRotationStep;
@@ -19,7 +19,7 @@ pub struct Plan {
     pub warnings: Vec<String>,
     pub outcome: PlanOutcome,
     /// The phases that have something to change, for each node that was inspected. Steps run more than these.
-    pub pending: BTreeMap<String, Selection>,
+    pub pending: BTreeMap<String, PhaseSelection>,
     /// If set, the plan may be shown but must not run, for this reason.
     pub refusal: Option<String>,
 }

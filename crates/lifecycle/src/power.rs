@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use keelyard_engine::Change;
-use keelyard_protocol::Selection;
+use keelyard_protocol::PhaseSelection;
 use keelyard_protocol::request::{StopSystemPods, StopWorkloads};
-use keelyard_provider::Power;
+use keelyard_provider::PowerControl;
 use keelyard_spec::{Location, ProviderKind};
 
 use crate::backend::Performer;
@@ -15,20 +15,20 @@ use crate::executor::Execution;
 use crate::intent::{Desired, Intent};
 use crate::live::release_leases;
 use crate::plan::RunProgress;
-use crate::record::{NodeRecord, Record};
+use crate::record::{ClusterRecord, NodeRecord};
 use crate::remote::RemoteNode;
-use crate::runner::Applied;
+use crate::runner::ApplyOutcome;
 use crate::snapshot::{MachineKind, Snapshot};
 use crate::step::Step;
 use crate::timeline::Timeline;
-use crate::{Cluster, Tools, load, planner, refuse};
+use crate::{Cluster, CommandContext, load, planner, refuse};
 
 /// Releasing the leases only speeds up the next start, so a slow API must not delay the stop.
 const LEASE_RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Cluster {
     /// Like [`Self::open`], but it refuses a cluster that is not local before it contacts that cluster's provider.
-    pub async fn open_local(tools: &Tools, location: &Location, name: &str, command: &str) -> Result<Self> {
+    pub async fn open_local(tools: &CommandContext, location: &Location, name: &str, command: &str) -> Result<Self> {
         let state = load::state(location, name, tools.passphrase.clone())?;
         let record = load::record_of(&state, location).await?;
         let provider = record.spec.provider.kind();
@@ -58,18 +58,18 @@ impl Cluster {
     }
 
     /// Boots the stopped nodes with their existing settings, and returns when the cluster is Ready.
-    pub async fn start(mut self) -> Result<Applied> {
+    pub async fn start(mut self) -> Result<ApplyOutcome> {
         let _lock = self.lock("start").await?;
-        self.run(Intent::Start, Selection::default(), None).await
+        self.run(Intent::Start, PhaseSelection::default(), None).await
     }
 
     /// Whether this is a local cluster of which no node runs.
     pub(crate) fn is_stopped(&self) -> bool {
-        let running = self.power().and_then(Power::running_nodes);
+        let running = self.power().and_then(PowerControl::running_nodes);
         self.record.initialized && running.is_ok_and(|nodes| nodes.is_empty())
     }
 
-    fn power(&self) -> Result<&dyn Power> {
+    fn power(&self) -> Result<&dyn PowerControl> {
         self.provider.power().context("the provider cannot switch its machines off")
     }
 }
@@ -94,11 +94,11 @@ impl Stopper<'_> {
 }
 
 impl Performer for Stopper<'_> {
-    async fn save(&self, _: &Record) -> Result<()> {
+    async fn save(&self, _: &ClusterRecord) -> Result<()> {
         bail!("a stop changes no state")
     }
 
-    async fn perform(&self, step: &Step, _: &Record, _: &Snapshot) -> Result<Vec<Change>> {
+    async fn perform(&self, step: &Step, _: &ClusterRecord, _: &Snapshot) -> Result<Vec<Change>> {
         let _timed = self.timeline.begin(step.to_string());
         match step {
             Step::StopWorkloads { node } => self.remote(node)?.call(StopWorkloads).await?,

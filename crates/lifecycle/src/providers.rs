@@ -7,45 +7,50 @@ use std::sync::Arc;
 use anyhow::Result;
 use keelyard_aws::Aws;
 use keelyard_bundle::Cache;
-use keelyard_cloud::{Aim, Cloud, Driver, Export, OperatorPolicy};
+use keelyard_cloud::{Cloud, CloudDriver, DesiredCloudState, OperatorPolicy, TerraformExport};
 use keelyard_engine::ClusterState;
 use keelyard_gce::Gce;
 use keelyard_hosts::Hosts;
 use keelyard_local::Local;
 use keelyard_openstack::Openstack;
 use keelyard_protocol::RuntimeChoice;
-use keelyard_provider::{Cluster, Contents, Machine, Place, Provider};
-use keelyard_spec::{Node, ProviderKind, Role, Spec};
+use keelyard_provider::{Machine, MachineProvider, NodeEndpoint, NodePreload, ProviderConfig};
+use keelyard_spec::{DesiredNode, ProviderKind, Role, Spec};
 
-use crate::Tools;
-use crate::record::Record;
+use crate::CommandContext;
+use crate::record::ClusterRecord;
 
 /// Returns the spec's provider. A cloud can be surveyed only if it is given `aim`, its desired state.
 pub fn pick(
     cache: &Cache,
     state: &ClusterState,
     spec: &Spec,
-    record: &Record,
-    aim: Option<Aim>,
-) -> Result<Box<dyn Provider>> {
+    record: &ClusterRecord,
+    aim: Option<DesiredCloudState>,
+) -> Result<Box<dyn MachineProvider>> {
     let cluster = cluster(spec, record);
     Ok(match spec.provider.kind() {
         ProviderKind::Local => Box::new(Local::new(cluster, cache.clone())?),
         ProviderKind::Hosts => {
             Box::new(Hosts::new(cluster)?.with_addon_flows(&record.addon_flows).adopting(record.adopting))
         }
-        ProviderKind::Aws => Box::new(Driver::<Aws>::new(cluster, state.clone(), aim)?),
-        ProviderKind::Gce => Box::new(Driver::<Gce>::new(cluster, state.clone(), aim)?),
-        ProviderKind::Openstack => Box::new(Driver::<Openstack>::new(cluster, state.clone(), aim)?),
+        ProviderKind::Aws => Box::new(CloudDriver::<Aws>::new(cluster, state.clone(), aim)?),
+        ProviderKind::Gce => Box::new(CloudDriver::<Gce>::new(cluster, state.clone(), aim)?),
+        ProviderKind::Openstack => Box::new(CloudDriver::<Openstack>::new(cluster, state.clone(), aim)?),
     })
 }
 
-pub fn exporter(state: &ClusterState, spec: &Spec, record: &Record, aim: Aim) -> Result<Box<dyn Export>> {
+pub fn exporter(
+    state: &ClusterState,
+    spec: &Spec,
+    record: &ClusterRecord,
+    aim: DesiredCloudState,
+) -> Result<Box<dyn TerraformExport>> {
     let (cluster, state, aim) = (cluster(spec, record), state.clone(), Some(aim));
     Ok(match spec.provider.kind() {
-        ProviderKind::Aws => Box::new(Driver::<Aws>::new(cluster, state, aim)?),
-        ProviderKind::Gce => Box::new(Driver::<Gce>::new(cluster, state, aim)?),
-        ProviderKind::Openstack => Box::new(Driver::<Openstack>::new(cluster, state, aim)?),
+        ProviderKind::Aws => Box::new(CloudDriver::<Aws>::new(cluster, state, aim)?),
+        ProviderKind::Gce => Box::new(CloudDriver::<Gce>::new(cluster, state, aim)?),
+        ProviderKind::Openstack => Box::new(CloudDriver::<Openstack>::new(cluster, state, aim)?),
         other @ (ProviderKind::Local | ProviderKind::Hosts) => anyhow::bail!("{other} is not a cloud provider"),
     })
 }
@@ -62,9 +67,9 @@ pub fn operator_policy(spec: &Spec) -> Result<OperatorPolicy> {
     }
 }
 
-fn cluster(spec: &Spec, record: &Record) -> Cluster {
+fn cluster(spec: &Spec, record: &ClusterRecord) -> ProviderConfig {
     let known = record.nodes.iter().map(|node| node.place.clone()).collect();
-    Cluster { id: record.id.clone(), spec: spec.clone(), known }
+    ProviderConfig { id: record.id.clone(), spec: spec.clone(), known_nodes: known }
 }
 
 /// Whether the nodes boot from the bundle's own root.
@@ -73,12 +78,12 @@ pub fn needs_node_root(spec: &Spec) -> bool {
 }
 
 /// Warms the provider's caches, so that the first cluster starts as quickly as later ones.
-pub async fn prepare(tools: &Tools, spec: &Spec, contents: &[Contents]) -> Result<()> {
+pub async fn prepare(tools: &CommandContext, spec: &Spec, contents: &[NodePreload]) -> Result<()> {
     if needs_node_root(spec) { keelyard_local::prepare(&tools.cache, contents, tools.progress()).await } else { Ok(()) }
 }
 
 /// Only a pre-existing host may have a container runtime of its own.
-pub fn runtime(node: &Node) -> RuntimeChoice {
+pub fn runtime(node: &DesiredNode) -> RuntimeChoice {
     match &node.host {
         None => RuntimeChoice::Bundled,
         Some(host) => host.cri_socket.clone().map_or(RuntimeChoice::Detect, RuntimeChoice::Socket),
@@ -94,7 +99,7 @@ pub fn has_infrastructure(spec: &Spec) -> bool {
 /// known may have been a local one.
 pub fn backups_on_this_machine(spec: Option<&Spec>, name: &str, id: Option<&str>) -> Result<Option<PathBuf>> {
     let may_be_local = spec.is_none_or(|spec| spec.provider.kind() == ProviderKind::Local);
-    may_be_local.then(|| keelyard_local::backups_folder(name, id)).transpose()
+    may_be_local.then(|| keelyard_local::backups_dir(name, id)).transpose()
 }
 
 /// The control-plane hosts that a spec names, which can be reached without state. Other providers have none.
@@ -103,8 +108,8 @@ pub fn control_plane_hosts(spec: &Spec) -> Result<Vec<Arc<dyn Machine>>> {
         return Ok(Vec::new());
     }
     // Connecting to a host needs neither the cluster's id nor the node's address.
-    let hosts = Hosts::new(Cluster { id: String::new(), spec: spec.clone(), known: Vec::new() })?;
+    let hosts = Hosts::new(ProviderConfig { id: String::new(), spec: spec.clone(), known_nodes: Vec::new() })?;
     let control_plane = spec.nodes().into_iter().filter(|node| node.role == Role::ControlPlane);
-    let places = control_plane.map(|node| Place { node, address: Ipv4Addr::UNSPECIFIED, ssh_ports: Vec::new() });
+    let places = control_plane.map(|node| NodeEndpoint { node, address: Ipv4Addr::UNSPECIFIED, ssh_ports: Vec::new() });
     places.map(|place| hosts.machine(&place)).collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use keelyard_spec::Node;
+use keelyard_spec::DesiredNode;
 use serde::{Deserialize, Serialize};
 
 /// An older reboot starts over, because the nodes that it has rebooted may have been patched again since.
@@ -17,7 +17,7 @@ pub struct NodeSelection {
 }
 
 impl NodeSelection {
-    pub fn includes(&self, node: &Node) -> bool {
+    pub fn includes(&self, node: &DesiredNode) -> bool {
         let is_all = self.nodes.is_empty() && self.pools.is_empty();
         is_all || self.nodes.contains(&node.name) || self.pools.contains(&node.pool)
     }

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
-use keelyard_engine::Document;
-use keelyard_model::{Flow, Guest, PodRangeAllocator, SearchFrom, Site, SiteNode};
-use keelyard_protocol::identity::Identity;
-use keelyard_provider::Place;
+use keelyard_engine::StateDocument;
+use keelyard_model::{ClusterFacts, ClusterNode, Flow, PodRangeAllocator, SearchFrom, UnmanagedNode};
+use keelyard_protocol::identity::NodeIdentity;
+use keelyard_provider::NodeEndpoint;
 use keelyard_spec::{Cni, Role, Spec, Version, pod_capacity};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ pub type PodRanges = BTreeMap<String, Ipv4Net>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct ClusterRecord {
     pub id: String,
     pub created: Timestamp,
     /// The last spec that was applied successfully or, until one was, the latest that was tried.
@@ -65,7 +65,7 @@ pub struct Record {
     #[serde(rename = "guestsInvited")]
     pub allows_unmanaged_nodes: bool,
     #[serde(rename = "guests")]
-    pub unmanaged_nodes: Vec<Guest>,
+    pub unmanaged_nodes: Vec<UnmanagedNode>,
     /// What the manifests and charts of the latest `apply` need. Commands that do not read those keep these flows open.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addon_flows: Vec<Flow>,
@@ -85,7 +85,7 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<St
     })
 }
 
-impl Document for Record {
+impl StateDocument for ClusterRecord {
     const NAME: &'static str = "cluster";
     const VERSION: u32 = 2;
 
@@ -109,7 +109,7 @@ impl Document for Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeRecord {
-    pub place: Place,
+    pub place: NodeEndpoint,
     pub pod_range: Ipv4Net,
     pub stage: NodeStage,
 }
@@ -132,7 +132,7 @@ pub struct Upgrade {
     pub from: Version,
 }
 
-impl Record {
+impl ClusterRecord {
     pub fn new(spec: &Spec) -> Result<Self> {
         Ok(Self {
             id: keelyard_pki::random::hex_id(12)?,
@@ -202,19 +202,19 @@ impl Record {
                 Spec { pools: attempted.pools.clone(), ..self.spec.clone() }
             }
             // State records no member of a scaling group, so any pool that was attempted may have some.
-            _ if self.spec.provider.kind().has_groups() => self.baseline_spec(),
+            _ if self.spec.provider.kind().has_scaling_groups() => self.baseline_spec(),
             _ => self.spec.clone(),
         }
     }
 
     /// The cluster's facts, without those that come from the bundle or from the machines.
-    pub fn cluster_facts(&self) -> Site {
-        Site {
+    pub fn cluster_facts(&self) -> ClusterFacts {
+        ClusterFacts {
             nodes: self.nodes.iter().map(NodeRecord::to_cluster_node).collect(),
             node_range: self.spec.network.node_cidr,
-            guests_invited: self.allows_unmanaged_nodes,
-            guests: self.unmanaged_nodes.clone(),
-            ..Site::default()
+            allows_unmanaged_nodes: self.allows_unmanaged_nodes,
+            unmanaged_nodes: self.unmanaged_nodes.clone(),
+            ..ClusterFacts::default()
         }
     }
 
@@ -222,7 +222,7 @@ impl Record {
     ///
     /// With scaling groups, whose members have `group_ranges`, a new node gets the last range that is free, because
     /// the controller-manager hands out the first ones at any moment.
-    pub fn add_or_update_nodes(&mut self, places: &[Place], group_ranges: Option<&[Ipv4Net]>) -> Result<()> {
+    pub fn add_or_update_nodes(&mut self, places: &[NodeEndpoint], group_ranges: Option<&[Ipv4Net]>) -> Result<()> {
         let positions: BTreeMap<_, _> = self.nodes.iter().map(|node| node.name().to_owned()).zip(0..).collect();
         let mut addresses: BTreeMap<_, _> = self.nodes.iter().map(|node| node.place.address).zip(0..).collect();
         let mut free_ranges = None;
@@ -299,7 +299,7 @@ impl Record {
         let kept = |node: &NodeRecord| former_range(node).or(Some(node.pod_range).filter(|own| restored.is_free(*own)));
 
         // On a cloud, the controller-manager hands out the first ranges.
-        let from = if self.spec.provider.kind().has_groups() { SearchFrom::End } else { SearchFrom::Start };
+        let from = if self.spec.provider.kind().has_scaling_groups() { SearchFrom::End } else { SearchFrom::Start };
         let mut free = PodRangeAllocator::new(pod_cidr, from, self.nodes.iter().filter_map(kept));
         for node in &mut self.nodes {
             let range = kept(node).or_else(|| free.allocate(node.pod_range.prefix_len()));
@@ -309,8 +309,8 @@ impl Record {
 }
 
 impl NodeRecord {
-    pub fn identity(&self) -> Identity<'_> {
-        Identity { name: self.name(), address: self.place.address }
+    pub fn identity(&self) -> NodeIdentity<'_> {
+        NodeIdentity { name: self.name(), address: self.place.address }
     }
 
     pub fn name(&self) -> &str {
@@ -321,9 +321,9 @@ impl NodeRecord {
         self.place.node.role == Role::ControlPlane
     }
 
-    pub fn to_cluster_node(&self) -> SiteNode {
-        let Place { node, address, ssh_ports } = self.place.clone();
-        SiteNode { name: node.name, pool: node.pool, role: node.role, address, pod_range: self.pod_range, ssh_ports }
+    pub fn to_cluster_node(&self) -> ClusterNode {
+        let NodeEndpoint { node, address, ssh_ports } = self.place.clone();
+        ClusterNode { name: node.name, pool: node.pool, role: node.role, address, pod_range: self.pod_range, ssh_ports }
     }
 }
 
@@ -331,23 +331,24 @@ impl NodeRecord {
 pub mod tests {
     use std::net::Ipv4Addr;
 
-    use keelyard_spec::{Context, SourceFile};
+    use keelyard_spec::{SourceFile, SpecContext};
 
     use super::*;
 
     pub fn spec(text: &str) -> Spec {
-        keelyard_spec::parse(&SourceFile::new("cluster.yaml", text), &Context::new("/spec", "/home"), None)
+        keelyard_spec::parse(&SourceFile::new("cluster.yaml", text), &SpecContext::new("/spec", "/home"), None)
             .unwrap()
             .spec
     }
 
-    pub fn places(spec: &Spec, first: u8) -> Vec<Place> {
-        let place = |(node, last)| Place { node, address: Ipv4Addr::new(192, 0, 2, last), ssh_ports: Vec::new() };
+    pub fn places(spec: &Spec, first: u8) -> Vec<NodeEndpoint> {
+        let place =
+            |(node, last)| NodeEndpoint { node, address: Ipv4Addr::new(192, 0, 2, last), ssh_ports: Vec::new() };
         spec.nodes().into_iter().zip(first..).map(place).collect()
     }
 
-    pub fn record(text: &str) -> Record {
-        let mut record = Record::new(&spec(text)).unwrap();
+    pub fn record(text: &str) -> ClusterRecord {
+        let mut record = ClusterRecord::new(&spec(text)).unwrap();
         record.add_or_update_nodes(&places(&record.spec, 10), None).unwrap();
         record
     }
@@ -357,7 +358,9 @@ pub mod tests {
         let mut record = record("name: a");
         let all = places(&record.spec, 10);
         record.nodes.retain(|node| node.name() != "workers-1");
-        record.unmanaged_nodes.push(Guest { address: Ipv4Addr::LOCALHOST, pod_range: "10.244.1.0/24".parse().ok() });
+        record
+            .unmanaged_nodes
+            .push(UnmanagedNode { address: Ipv4Addr::LOCALHOST, pod_range: "10.244.1.0/24".parse().ok() });
         record.add_or_update_nodes(&all, None).unwrap();
         let range = |name| record.node(name).unwrap().pod_range.to_string();
         assert_eq!(["control-1", "workers-1", "workers-2"].map(range), [0, 3, 2].map(|n| format!("10.244.{n}.0/24")));
@@ -416,7 +419,8 @@ pub mod tests {
         stored["upgrade"] = json!({"from": "1.33.4", "committed": true});
         stored["nodes"][2]["stage"] = json!("condemned");
 
-        let read: Record = serde_json::from_value(<Record as Document>::upgrade(1, stored).unwrap()).unwrap();
+        let read: ClusterRecord =
+            serde_json::from_value(<ClusterRecord as StateDocument>::upgrade(1, stored).unwrap()).unwrap();
         assert_eq!(read.pending_replacements, BTreeSet::from(["workers-2".to_owned()]));
         assert_eq!(read.nodes[2].stage, NodeStage::Joined);
         assert_eq!(read.upgrade, Some(Upgrade { from: Version::new(1, 33, 4) }));
@@ -428,7 +432,7 @@ pub mod tests {
         let mut stored = serde_json::to_value(record("name: a")).unwrap();
         for (written, count) in [(json!(null), 0), (json!("workers-1"), 1), (json!(["workers-1", "workers-2"]), 2)] {
             stored["restarting"] = written;
-            assert_eq!(serde_json::from_value::<Record>(stored.clone()).unwrap().restarting.len(), count);
+            assert_eq!(serde_json::from_value::<ClusterRecord>(stored.clone()).unwrap().restarting.len(), count);
         }
     }
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
-use keelyard_bundle::{Blob, how_to_get_node_program};
+use keelyard_bundle::{Blob, node_binary_advice};
 use keelyard_model::node_files::paths;
-use keelyard_protocol::Call;
-use keelyard_provider::{Exited, Machine};
+use keelyard_protocol::NodeRequest;
+use keelyard_provider::{CommandFailed, Machine};
 
 /// The exit code of a shell or of `env` when the command does not exist.
 const NOT_FOUND: i32 = 127;
@@ -29,7 +29,7 @@ impl RemoteNode {
         paths::stored(&self.binary.sha256)
     }
 
-    pub async fn call<C: Call>(&self, request: C) -> Result<C::Reply> {
+    pub async fn call<C: NodeRequest>(&self, request: C) -> Result<C::Reply> {
         let began = Instant::now();
         let reply = self.run(&["call"], &request.encode()?).await;
         // Only the name is logged, since a request may hold keys.
@@ -40,7 +40,7 @@ impl RemoteNode {
     }
 
     /// Like [`Self::call`], but it uploads nothing, so it leaves no trace on a machine that has been wiped.
-    pub async fn call_if_installed<C: Call<Reply = ()>>(&self, request: C) -> Result<()> {
+    pub async fn call_if_installed<C: NodeRequest<Reply = ()>>(&self, request: C) -> Result<()> {
         self.machine.run(&["env", &self.binary_path(), "call"], &request.encode()?).await.map(drop)
     }
 
@@ -49,7 +49,7 @@ impl RemoteNode {
         let path = self.binary_path();
         let args = [&["env", path.as_str()], arguments].concat();
         let is_missing = |error: &anyhow::Error| {
-            error.downcast_ref::<Exited>().is_some_and(|exited| exited.status.code() == Some(NOT_FOUND))
+            error.downcast_ref::<CommandFailed>().is_some_and(|exited| exited.status.code() == Some(NOT_FOUND))
         };
         let mut result = self.machine.run(&args, input).await;
         if result.as_ref().is_err_and(is_missing) {
@@ -61,7 +61,7 @@ impl RemoteNode {
             Err(error) if is_missing(&error) || error.to_string().contains("GLIBC_") => Err(anyhow!(
                 "{error:#}\nkeelyard-node does not fit the C library of {}; {}",
                 self.name(),
-                how_to_get_node_program("<arch>")
+                node_binary_advice("<arch>")
             )),
             other => other,
         }

@@ -3,32 +3,32 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use keelyard_engine::{ClusterState, Damaged};
-use keelyard_protocol::backup::{self, Identity, Opened};
+use keelyard_engine::{ClusterState, DamagedDocument};
+use keelyard_protocol::backup::{self, BackupSecretKey, DecryptedBackup};
 use keelyard_spec::Version;
 
-use crate::apply::{self, Options};
+use crate::apply::{self, ApplyOptions};
 use crate::intent::{FormerCluster, Intent};
 use crate::keys::{BackupKey, Keys};
 use crate::operation::{Operation, VerifiedBackup};
-use crate::runner::Applied;
-use crate::{Loaded, Tools, providers, refuse};
+use crate::runner::ApplyOutcome;
+use crate::{CommandContext, LoadedSpec, providers, refuse};
 
 /// Restores a backup. The cluster need not exist. `key_file` holds the backup key, in case state has been lost.
 pub async fn restore(
-    tools: &Tools,
-    loaded: &Loaded,
+    tools: &CommandContext,
+    loaded: &LoadedSpec,
     file: &Path,
     key_file: Option<&Path>,
     delete_volumes: bool,
-) -> Result<Applied> {
+) -> Result<ApplyOutcome> {
     let spec = loaded.blueprint.spec();
     let state = apply::state_of(tools, loaded)?;
     let _lock = state.lock("restore").await?;
     let scratch = tempfile::tempdir()?;
     let snapshot = scratch.path().join("snapshot.db");
     let identity = identity(&state, key_file).await?;
-    let Opened { metadata, keys } = match backup::open(file, &identity, Some(&snapshot)) {
+    let DecryptedBackup { metadata, keys } = match backup::open(file, &identity, Some(&snapshot)) {
         Ok(opened) => opened,
         Err(error) => refuse!("{error:#}"),
     };
@@ -51,7 +51,7 @@ pub async fn restore(
     let former = (origin.id != record.id).then(|| FormerCluster { name: origin.name.clone(), id: origin.id.clone() });
     let intent = Intent::Restore { pod_ranges, changes_keys: changes_keys(&state, &keys).await?, former };
     let backup = VerifiedBackup { snapshot, keys, identity };
-    let options = Options { delete_volumes, ..Options::default() };
+    let options = ApplyOptions { delete_volumes, ..ApplyOptions::default() };
     let operation = Operation { intent, backup: Some(&backup), ..apply::operation(tools, &state, loaded, &options)? };
     let created = metadata.created.strftime("%F %T UTC");
     let question = format!("Put {} back to the backup of {} from {created}?", spec.name, metadata.cluster.name);
@@ -61,12 +61,12 @@ pub async fn restore(
 /// Whether the cluster's present data is encrypted or signed with other keys than the backup's.
 async fn changes_keys(state: &ClusterState, of_backup: &Keys) -> Result<bool> {
     match state.read::<Keys>().await {
-        Err(error) if error.is::<Damaged>() => Ok(false),
+        Err(error) if error.is::<DamagedDocument>() => Ok(false),
         read => Ok(read?.is_some_and(|own| !own.has_same_data_keys(of_backup))),
     }
 }
 
-pub(crate) async fn identity(state: &ClusterState, key_file: Option<&Path>) -> Result<Identity> {
+pub(crate) async fn identity(state: &ClusterState, key_file: Option<&Path>) -> Result<BackupSecretKey> {
     let Some(path) = key_file else {
         let Some(stored) = state.read::<BackupKey>().await? else {
             refuse!("state has no key for the backups of {}; give the file with their key as `--key`", state.name());

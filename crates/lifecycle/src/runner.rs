@@ -9,15 +9,15 @@ use crate::live::{LiveCluster, UserFiles};
 use crate::observe::observe;
 use crate::operation::Operation;
 use crate::plan::{Plan, PlanOutcome, RunProgress};
-use crate::record::Record;
+use crate::record::ClusterRecord;
 use crate::timeline::Timing;
-use crate::{Tools, executor, planner};
+use crate::{CommandContext, executor, planner};
 
 /// The result of a command that changes a cluster.
 #[derive(Clone, Debug, Default)]
-pub struct Applied {
+pub struct ApplyOutcome {
     /// Why the command did not wait until the cluster was Ready, as a sentence. `None` if the cluster is Ready.
-    pub short_of_ready: Option<String>,
+    pub not_ready_reason: Option<String>,
     pub changed_anything: bool,
     /// What nodes and the API reported as changed.
     pub changes: Vec<Change>,
@@ -28,7 +28,7 @@ pub struct Applied {
 
 impl Operation<'_> {
     /// Returns the plan that [`Self::run`] would ask the user to confirm.
-    pub async fn plan(&self, record: Record) -> Result<PlanSummary> {
+    pub async fn plan(&self, record: ClusterRecord) -> Result<PlanSummary> {
         let desired = self.desired();
         let mut live = LiveCluster::open(self, &desired, &record).await?;
         let progress = RunProgress::default();
@@ -47,7 +47,7 @@ impl Operation<'_> {
     }
 
     /// The caller must hold the lock. With a `question`, the user must confirm any plan that changes something.
-    pub async fn run(&self, record: Record, question: Option<&str>) -> Result<Applied> {
+    pub async fn run(&self, record: ClusterRecord, question: Option<&str>) -> Result<ApplyOutcome> {
         let desired = self.desired();
         let mut live = LiveCluster::open(self, &desired, &record).await?;
         let observer = &*self.tools.observer;
@@ -55,8 +55,8 @@ impl Operation<'_> {
         let pause = live.pause.clone();
         let execution = Box::pin(executor::run(&mut live, &desired, &self.intent, record, observer, confirm));
         let outcome = pause.keep_during(execution).await?;
-        Ok(Applied {
-            short_of_ready: outcome.not_ready_reason,
+        Ok(ApplyOutcome {
+            not_ready_reason: outcome.not_ready_reason,
             changed_anything: outcome.changed_anything,
             changes: outcome.changes,
             user_files: live.user_files(),
@@ -65,9 +65,9 @@ impl Operation<'_> {
     }
 }
 
-pub fn confirm(tools: &Tools, question: &str, plan: &Plan) -> Result<()> {
+pub fn confirm(tools: &CommandContext, question: &str, plan: &Plan) -> Result<()> {
     let is_harmless = plan.is_empty() && plan.destructions().is_empty();
-    if is_harmless || !tools.observer.asks() {
+    if is_harmless || !tools.observer.is_interactive() {
         return Ok(());
     }
     tools.observer.confirm(question, &PlanSummary::from(plan))

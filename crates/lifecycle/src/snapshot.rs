@@ -5,19 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use keelyard_engine::{Change, FieldChange};
 use keelyard_kube::{DeprecatedApi, Node};
 use keelyard_protocol::etcd::{EtcdHealth, LogPosition};
-use keelyard_protocol::{Facts, Outcome, Phase, Selection};
-use keelyard_provider::{Member, Survey};
+use keelyard_protocol::{ConvergeReply, NodeFacts, Phase, PhaseSelection};
+use keelyard_provider::{ScalingGroupMember, Survey};
 
 pub use crate::keys::CaRotationStep;
-use crate::record::{NodeRecord, NodeStage, Record};
+use crate::record::{ClusterRecord, NodeRecord, NodeStage};
 use crate::volume::Volume;
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     /// What state holds.
-    pub stored: Record,
+    pub stored: ClusterRecord,
     /// The record as the command's first write leaves it. The nodes were compared with this one.
-    pub target: Record,
+    pub target: ClusterRecord,
     pub secrets: StoredSecrets,
     pub machines: Machines,
     /// The spec's nodes in its order, then those that leave, then the members of scaling groups that have joined.
@@ -100,12 +100,12 @@ pub enum MachineState {
 /// A node's facts, and how it differs from its desired state.
 #[derive(Clone, Debug)]
 pub struct Inspection {
-    pub facts: Facts,
+    pub facts: NodeFacts,
     pub changes: Vec<(Phase, Change)>,
     /// The phases that have something to change.
-    pub pending: Selection,
+    pub pending: PhaseSelection,
     /// The pending phases that restart a running component.
-    pub disruptive: Selection,
+    pub disruptive: PhaseSelection,
     pub missing_blobs: Vec<String>,
     /// The end of etcd's log on disk. Only a recovery reads it.
     pub etcd_log: Option<LogPosition>,
@@ -113,10 +113,10 @@ pub struct Inspection {
     pub dns_answers: bool,
 }
 
-impl From<Outcome> for Inspection {
-    fn from(Outcome { facts, changes, missing_blobs, .. }: Outcome) -> Self {
+impl From<ConvergeReply> for Inspection {
+    fn from(ConvergeReply { facts, changes, missing_blobs, .. }: ConvergeReply) -> Self {
         let pending = changes.iter().map(|(phase, _)| *phase).collect();
-        let disruptive = changes.iter().filter(|(_, change)| !change.disturbs.is_empty());
+        let disruptive = changes.iter().filter(|(_, change)| !change.disrupted_nodes.is_empty());
         let disruptive = disruptive.map(|(phase, _)| *phase).collect();
         Self { facts, changes, pending, disruptive, missing_blobs, etcd_log: None, dns_answers: false }
     }
@@ -124,7 +124,7 @@ impl From<Outcome> for Inspection {
 
 #[derive(Clone, Debug)]
 pub struct GroupMember {
-    pub instance: Member,
+    pub instance: ScalingGroupMember,
     /// `None` until the member's kubelet has reported its status.
     pub record: Option<NodeRecord>,
     pub is_ready: bool,
@@ -184,7 +184,7 @@ pub type Orphans = BTreeSet<String>;
 
 impl Snapshot {
     /// A snapshot of the record alone, for a command that must work while no machine is reachable.
-    pub fn of_record(record: Record, group_members: Vec<NodeRecord>) -> Self {
+    pub fn of_record(record: ClusterRecord, group_members: Vec<NodeRecord>) -> Self {
         let unobserved = |record: NodeRecord, is_in_group| NodeSnapshot {
             record,
             action: NodeAction::Remove,
@@ -261,7 +261,7 @@ impl NodeSnapshot {
         }
     }
 
-    pub fn facts(&self) -> Option<&Facts> {
+    pub fn facts(&self) -> Option<&NodeFacts> {
         self.inspection().map(|inspection| &inspection.facts)
     }
 

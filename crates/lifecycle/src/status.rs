@@ -8,17 +8,17 @@ use anyhow::Result;
 use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use keelyard_addons::Manager;
-use keelyard_kube::{Kind, Node, Scope, node};
+use keelyard_addons::AddonManager;
+use keelyard_kube::{Kind, ListScope, Node, node};
 use keelyard_pki::Certificate;
-use keelyard_protocol::{Report, request};
+use keelyard_protocol::{NodeReport, request};
 use keelyard_spec::{Cni, Role};
 use serde::Serialize;
 
 pub use self::etcd::{EtcdMemberStatus, EtcdStatus};
 use crate::keys::{BackupKey, Keys};
 use crate::planner::is_managed;
-use crate::record::{NodeRecord, NodeStage, Record};
+use crate::record::{ClusterRecord, NodeRecord, NodeStage};
 use crate::remote::RemoteNode;
 use crate::{Cluster, all_or_errors};
 
@@ -28,7 +28,7 @@ const CONCURRENT_QUERIES: usize = 32;
 const APPLY_STARTS: &str = "`keelyard apply` starts";
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Status {
+pub struct ClusterStatus {
     pub name: String,
     /// etcd takes writes, every node of keelyard's is Ready and has cluster DNS, and every add-on is rolled out.
     pub ready: bool,
@@ -89,21 +89,21 @@ struct ApiStatus {
 
 /// One node's replies.
 struct NodeReplies {
-    report: Result<Report>,
+    report: Result<NodeReport>,
     resolves: bool,
     /// `None` for a worker.
     etcd: Option<etcd::MemberReply>,
 }
 
 impl Cluster {
-    pub async fn status(&self) -> Result<Status> {
+    pub async fn status(&self) -> Result<ClusterStatus> {
         if self.provider.infrastructure().is_some() && !self.record.initialized {
             return Ok(
                 self.status_without_nodes("Kubernetes has not been set up on the machines; `keelyard apply` does that")
             );
         }
         if self.is_stopped() {
-            return Ok(Status {
+            return Ok(ClusterStatus {
                 stopped: true,
                 ..self.status_without_nodes("the cluster is stopped; `keelyard start` brings it back")
             });
@@ -177,7 +177,7 @@ impl Cluster {
         warnings.extend(self.backup_warning(&answered));
         warnings.extend(self.backup_key_warning().await);
         warnings.extend(unenforced_policies(network, api.policies));
-        Ok(Status { name: self.spec().name.clone(), ready, stopped: false, nodes, addons, etcd, warnings })
+        Ok(ClusterStatus { name: self.spec().name.clone(), ready, stopped: false, nodes, addons, etcd, warnings })
     }
 
     async fn query_node(&self, node: &NodeRecord, remote: &RemoteNode) -> NodeReplies {
@@ -204,8 +204,8 @@ impl Cluster {
     }
 
     /// The status of a cluster in which no node can be queried.
-    fn status_without_nodes(&self, why: &str) -> Status {
-        Status {
+    fn status_without_nodes(&self, why: &str) -> ClusterStatus {
+        ClusterStatus {
             name: self.spec().name.clone(),
             ready: false,
             stopped: false,
@@ -221,12 +221,12 @@ impl Cluster {
         let list = async |node: &NodeRecord, remote: &RemoteNode| {
             let mut found = remote.call(request::Report).await?.certificates;
             found.sort_by(|one, other| one.name.cmp(&other.name));
-            let row = |one: keelyard_protocol::Expiry| CertificateStatus {
+            let row = |one: keelyard_protocol::CertificateExpiry| CertificateStatus {
                 node: node.name().to_owned(),
                 name: one.name,
                 expires: one.expires,
-                expires_soon: one.near_its_end,
-                near_its_end: one.near_its_end,
+                expires_soon: one.expires_soon,
+                near_its_end: one.expires_soon,
             };
             Ok(found.into_iter().map(row).collect::<Vec<_>>())
         };
@@ -242,14 +242,14 @@ impl Cluster {
 
     async fn query_api(&self, keys: &Keys) -> Result<ApiStatus> {
         let api = self.connect(keys).await?;
-        let all = Scope::all();
-        let manager = Manager::new(api.clone()).with_load_balancers(self.spec().network.load_balancer.enabled);
+        let all = ListScope::all();
+        let manager = AddonManager::new(api.clone()).with_load_balancers(self.spec().network.load_balancer.enabled);
         let (nodes, addons, policies) =
             tokio::try_join!(api.list_typed(&all), manager.status(), api.list(&Kind::NETWORK_POLICY, &all))?;
         Ok(ApiStatus { nodes, addons, policies: policies.len() })
     }
 
-    fn backup_warning(&self, reports: &[(&NodeRecord, &Report)]) -> Option<String> {
+    fn backup_warning(&self, reports: &[(&NodeRecord, &NodeReport)]) -> Option<String> {
         let every = self.spec().backups.every.interval()?;
         let statuses = || reports.iter().filter(|(node, _)| node.is_control_plane());
         let last = statuses().filter_map(|(_, report)| Some(report.backups.last_success.as_ref()?.created)).max();
@@ -270,7 +270,7 @@ impl Cluster {
 }
 
 /// A warning for each command that was interrupted, with the command that finishes it.
-fn unfinished_work(record: &Record, keys: &Keys) -> Vec<String> {
+fn unfinished_work(record: &ClusterRecord, keys: &Keys) -> Vec<String> {
     let has_unfinished_apply = record.attempted_spec.is_some() && record.upgrade.is_none() && !record.restoring;
     let all = [
         (record.restoring, "a restore was interrupted; run `keelyard restore` again"),
@@ -336,7 +336,7 @@ fn api_warning<'a>(
     }
 }
 
-fn expiry_warnings(reports: &[(&NodeRecord, &Report)], keys: &Keys) -> Result<Vec<String>> {
+fn expiry_warnings(reports: &[(&NodeRecord, &NodeReport)], keys: &Keys) -> Result<Vec<String>> {
     let now = Timestamp::now();
     let mut warnings = Vec::new();
     let authority: Certificate = keys.cluster.signer.certificate()?;
@@ -350,7 +350,7 @@ fn expiry_warnings(reports: &[(&NodeRecord, &Report)], keys: &Keys) -> Result<Ve
         if let Some(failure) = &report.renewal_failure {
             warnings.push(format!("{} could not renew its certificates by itself: {failure}", node.name()));
         }
-        if let Some(first) = report.certificates.iter().filter(|one| one.near_its_end).min_by_key(|one| one.expires) {
+        if let Some(first) = report.certificates.iter().filter(|one| one.expires_soon).min_by_key(|one| one.expires) {
             let verb = if first.expires < now { "expired" } else { "expires" };
             let day = first.expires.strftime("%F");
             warnings.push(format!("{} on {} {verb} on {day}; `keelyard apply` renews it", first.name, node.name()));

@@ -1,13 +1,13 @@
 //! The steps that the planner returns and the executor runs.
 
 use jiff::Timestamp;
-use keelyard_protocol::{Selection, etcd};
-use keelyard_provider::Member;
+use keelyard_protocol::{PhaseSelection, etcd};
+use keelyard_provider::ScalingGroupMember;
 use keelyard_spec::Version;
 
 use crate::intent::FormerCluster;
 use crate::reboot::RebootChange;
-use crate::record::{NodeStage, Record, Upgrade};
+use crate::record::{ClusterRecord, NodeStage, Upgrade};
 use crate::snapshot::CaRotationStep;
 use crate::volume::Volume;
 
@@ -45,11 +45,11 @@ pub enum Step {
     },
     /// Takes a member out of its scaling group, which then starts another.
     Detach {
-        member: Member,
+        member: ScalingGroupMember,
     },
     /// Terminates a member of a scaling group. With `shrink`, the group starts no replacement.
     Terminate {
-        member: Member,
+        member: ScalingGroupMember,
         shrink: bool,
     },
     /// Lets the cluster use the cloud volumes of the cluster whose backup it restores.
@@ -66,7 +66,7 @@ pub enum Step {
     },
     Configure {
         node: String,
-        phases: Selection,
+        phases: PhaseSelection,
         mode: ConfigureMode,
     },
     /// Starts the runtime and kubelet with the settings that they have.
@@ -99,7 +99,7 @@ pub enum Step {
     /// Fails if etcd would lose quorum without the node's member.
     CheckQuorum {
         node: String,
-        change: etcd::Change,
+        change: etcd::MemberChange,
         via: String,
     },
     /// Adds the node to etcd as a learner, and starts its member.
@@ -373,7 +373,7 @@ pub enum RecordChange {
 }
 
 impl RecordChange {
-    pub fn apply(&self, record: &mut Record, target: &Record) {
+    pub fn apply(&self, record: &mut ClusterRecord, target: &ClusterRecord) {
         match self {
             Self::Begin => record.clone_from(target),
             Self::Initialized { node } => {

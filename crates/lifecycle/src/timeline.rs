@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::{Activity, Observer, Tools};
+use crate::{Activity, CommandContext, Reporter};
 
 /// The timing of one step. Steps may overlap.
 #[derive(Clone, Debug)]
@@ -21,11 +21,11 @@ pub struct Timing {
 pub struct Timeline {
     started: Instant,
     steps: Mutex<Vec<Timing>>,
-    observer: Arc<dyn Observer>,
+    observer: Arc<dyn Reporter>,
 }
 
 impl Timeline {
-    pub fn start(tools: &Tools) -> Self {
+    pub fn start(tools: &CommandContext) -> Self {
         Self { started: Instant::now(), steps: Mutex::default(), observer: tools.observer.clone() }
     }
 
@@ -36,7 +36,7 @@ impl Timeline {
 
     /// Shows the step as in progress, and records its timing when the returned value is dropped.
     pub fn begin(&self, name: String) -> TimedStep<'_> {
-        let activity = self.observer.under_way(&name);
+        let activity = self.observer.start_activity(&name);
         TimedStep { timeline: self, name, start: self.started.elapsed(), activity, parts: Vec::new() }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
-use keelyard_kube::{Kind, Scope};
+use keelyard_kube::{Kind, ListScope};
 use keelyard_protocol::Phase;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ use crate::{Cluster, refuse};
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Invitation {
+pub struct JoinToken {
     /// The API's `host:port`.
     pub endpoint: String,
     pub token: String,
@@ -23,7 +23,7 @@ pub struct Invitation {
     pub expires: Timestamp,
 }
 
-impl Invitation {
+impl JoinToken {
     pub fn command(&self) -> String {
         let Self { endpoint, token, ca_cert_hash, .. } = self;
         format!("kubeadm join {endpoint} --token {token} --discovery-token-ca-cert-hash {ca_cert_hash}")
@@ -32,7 +32,7 @@ impl Invitation {
 
 impl Cluster {
     /// Creates a bootstrap token that is valid for `ttl`, and returns once `kubeadm join` can use it.
-    pub async fn token(mut self, ttl: Duration) -> Result<Invitation> {
+    pub async fn token(mut self, ttl: Duration) -> Result<JoinToken> {
         let Some(expires) = SignedDuration::try_from(ttl).ok().and_then(|ttl| Timestamp::now().checked_add(ttl).ok())
         else {
             refuse!("the token's lifetime is too long");
@@ -68,7 +68,7 @@ impl Cluster {
             },
         }))
         .await?;
-        let scope = Scope::namespace("kube-public").named("cluster-info");
+        let scope = ListScope::namespace("kube-public").named("cluster-info");
         let key = format!("jws-kubeconfig-{id}");
         let is_signed = |found: &[Value]| match found.first() {
             Some(info) if info["data"][&key].is_string() => Ok(()),
@@ -77,7 +77,7 @@ impl Cluster {
         };
         api.wait_for(&Kind::CONFIG_MAP, &scope, Duration::from_secs(60), "the token in cluster-info", is_signed)
             .await?;
-        let ca_cert_hash = keys.cluster.signer.certificate()?.pin();
-        Ok(Invitation { endpoint: self.endpoint(&keys).await?, token: token.clone(), ca_cert_hash, expires })
+        let ca_cert_hash = keys.cluster.signer.certificate()?.public_key_hash();
+        Ok(JoinToken { endpoint: self.endpoint(&keys).await?, token: token.clone(), ca_cert_hash, expires })
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use keelyard_kube::object::{self, text};
-use keelyard_kube::{Kind, Scope};
+use keelyard_kube::{Kind, ListScope};
 use keelyard_model::catalog::monitoring;
 use keelyard_model::node_files::paths;
 use keelyard_provider::Machine;
@@ -20,7 +20,7 @@ use tokio::net::{TcpListener, TcpStream};
 pub use self::service::ServiceName;
 use self::service::{ServicePort, choose_port, choose_service, ready_endpoints};
 use crate::access::ApiConnection;
-use crate::{Cluster, Observer, Refused, refuse, some_of};
+use crate::{Cluster, Refused, Reporter, abbreviate_list, refuse};
 
 const PROMETHEUS: &str = "prometheus";
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
@@ -36,7 +36,7 @@ pub struct Tunnel {
     machines: BTreeMap<String, Arc<dyn Machine>>,
     /// The machine that is used for an endpoint that is on none of keelyard's nodes.
     control_plane: Arc<dyn Machine>,
-    observer: Arc<dyn Observer>,
+    observer: Arc<dyn Reporter>,
 }
 
 /// A machine, and the address that it connects to.
@@ -46,7 +46,7 @@ impl Cluster {
     /// Without a `local_port`, it listens on the Service's own port if that is free and unprivileged.
     pub async fn open_service(&self, wanted: &ServiceName, local_port: Option<u16>) -> Result<Tunnel> {
         let api = self.connect(&self.keys().await?).await?;
-        let services = api.list(&Kind::SERVICE, &Scope::all()).await?;
+        let services = api.list(&Kind::SERVICE, &ListScope::all()).await?;
         let service = self.find_service(wanted, &services)?.clone();
         let port = choose_port(&service, wanted.port.as_deref()).map_err(Refused)?;
         let listener = listen(local_port, port.number).await?;
@@ -74,7 +74,7 @@ impl Cluster {
         let names: Vec<_> = services.iter().map(object::full_name).collect();
         refuse!(
             "{cluster} has no Service {wanted}; it has {}",
-            some_of(&Vec::from_iter(names.iter().map(String::as_str)))
+            abbreviate_list(&Vec::from_iter(names.iter().map(String::as_str)))
         )
     }
 
@@ -122,7 +122,7 @@ impl Tunnel {
                 route = found;
             }
             let Some((machine, target)) = &route else { continue };
-            let mut relay = machine.command(&[paths::NODE_PROGRAM, "relay", &target.to_string()], false);
+            let mut relay = machine.command(&[paths::NODE_BINARY, "relay", &target.to_string()], false);
             let relay = relay.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
             tokio::spawn(copy_streams(client, relay));
         }
@@ -132,7 +132,7 @@ impl Tunnel {
     async fn find_route(&self) -> Result<Option<Route>> {
         let metadata = &self.service["metadata"];
         let label = format!("kubernetes.io/service-name={}", text(&metadata["name"]));
-        let scope = Scope::namespace(text(&metadata["namespace"])).labels(&label);
+        let scope = ListScope::namespace(text(&metadata["namespace"])).labels(&label);
         let slices = self.api.list(&Kind::ENDPOINT_SLICE, &scope).await?;
         let route = |(node, address): &(&str, SocketAddr)| {
             (self.machines.get(*node).unwrap_or(&self.control_plane).clone(), *address)

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::{Loaded, load, refuse};
+use crate::{LoadedSpec, load, refuse};
 
 /// Returns the user data that the machines of a cloud's pool boot with. It reads state, and does not call the cloud.
-pub async fn user_data(loaded: &Loaded, pool: &str, passphrase: Option<String>) -> Result<String> {
+pub async fn user_data(loaded: &LoadedSpec, pool: &str, passphrase: Option<String>) -> Result<String> {
     let spec = loaded.blueprint.spec();
     if spec.provider.cloud().is_none() {
         refuse!("user data is for clouds; on `{}`, keelyard sets every node up itself", spec.provider.kind());

@@ -1,10 +1,10 @@
 //! `verify`, which tests a live cluster and leaves nothing behind.
 
 use anyhow::Result;
-use keelyard_protocol::{Phase, Selection};
+use keelyard_protocol::{Phase, PhaseSelection};
 use serde::Serialize;
 
-use crate::checks::{self, Check, ClusterUnderTest, Verdict, firewall};
+use crate::checks::{self, CheckResult, CheckVerdict, ClusterUnderTest, firewall};
 use crate::files::SpecFiles;
 use crate::intent::Intent;
 use crate::live::LiveCluster;
@@ -17,7 +17,7 @@ use crate::{Cluster, refuse};
 pub struct Verification {
     /// Whether no check failed. One that was not run neither passed nor failed.
     pub passed: bool,
-    pub checks: Vec<Check>,
+    pub checks: Vec<CheckResult>,
 }
 
 impl Cluster {
@@ -35,7 +35,7 @@ impl Cluster {
             state: &self.state,
             blueprint: &blueprint,
             files: &files,
-            phases: Selection::all().only(&[Phase::Images]),
+            phases: PhaseSelection::all().only(&[Phase::Images]),
             intent: Intent::RunPhase { node: None },
             update_images: Default::default(),
             backup: None,
@@ -50,24 +50,24 @@ impl Cluster {
         } else {
             let cause =
                 "the Kubernetes API does not answer; `keelyard status` says which nodes or etcd members are down";
-            vec![Check::new("nodes", Verdict::Failed, cause)]
+            vec![CheckResult::new("nodes", CheckVerdict::Failed, cause)]
         };
         Ok(Verification { passed: checks::none_failed(&checks), checks })
     }
 
-    async fn run_checks(&self, cluster: &ClusterUnderTest<'_>) -> Vec<Check> {
+    async fn run_checks(&self, cluster: &ClusterUnderTest<'_>) -> Vec<CheckResult> {
         let mut all = vec![cluster.check_nodes()];
         self.tools.step("trying pods and their network");
         let (basics, pods) = checks::basics(cluster).await;
         all.extend(basics);
         self.tools.step("trying the firewall");
-        let firewall = Check::of("firewall", firewall::summary(cluster, pods.as_ref()).await);
+        let firewall = CheckResult::of("firewall", firewall::summary(cluster, pods.as_ref()).await);
         self.tools.step("trying Services, volumes and policies");
         all.extend(checks::services(pods.as_ref(), &all).await);
         all.push(firewall);
         self.tools.step("removing what the checks made");
         let removed = checks::clean_up(cluster).await;
-        all.push(Check::of("clean-up", removed.map(|()| "nothing is left".to_owned())));
+        all.push(CheckResult::of("clean-up", removed.map(|()| "nothing is left".to_owned())));
         all
     }
 }

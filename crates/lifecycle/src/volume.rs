@@ -1,14 +1,14 @@
 //! A PersistentVolume whose data is a directory on one node.
 
 use keelyard_kube::object::{items, name, text};
-use keelyard_model::storage::{Directory, HOSTNAME_LABEL};
+use keelyard_model::storage::{HOSTNAME_LABEL, VolumeDirectoryName};
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Volume {
     pub name: String,
     pub node: String,
-    pub directory: Directory,
+    pub directory: VolumeDirectoryName,
     /// The claim that is bound to it, as `namespace/name`.
     pub claim: Option<String>,
 }
@@ -18,7 +18,7 @@ impl Volume {
     /// counts too.
     pub fn of(object: &Value) -> Option<Self> {
         let spec = &object["spec"];
-        let directory = Directory::at(text(&spec["local"]["path"]))?;
+        let directory = VolumeDirectoryName::at(text(&spec["local"]["path"]))?;
         let [term] = items(&spec["nodeAffinity"]["required"]["nodeSelectorTerms"]) else { return None };
         let selects_host = |expression: &&Value| expression["key"] == HOSTNAME_LABEL && expression["operator"] == "In";
         let [node] = items(&items(&term["matchExpressions"]).iter().find(selects_host)?["values"]) else { return None };

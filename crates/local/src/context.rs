@@ -3,13 +3,13 @@
 use std::sync::Mutex;
 
 use keelyard_bundle::Cache;
-use keelyard_provider::Cluster;
+use keelyard_provider::ProviderConfig;
 
 use crate::layout::Layout;
 use crate::network::ranges::Reservation;
 
 pub struct LocalContext {
-    pub cluster: Cluster,
+    pub cluster: ProviderConfig,
     pub cache: Cache,
     pub layout: Layout,
     /// The node range that a survey picked. No other run can pick it while the reservation is held.

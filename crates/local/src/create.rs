@@ -8,8 +8,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use keelyard_bundle::Progress;
-use keelyard_engine::{Action, Change, Failure, Inputs, Limits, Observed};
-use keelyard_provider::{Contents, Survey};
+use keelyard_engine::{Action, CallLimits, Change, ObservedResource, ProviderError, ResourceInputs};
+use keelyard_provider::{NodePreload, Survey};
 
 use crate::context::LocalContext;
 use crate::host::files::{self, PUBLIC_DIR};
@@ -28,7 +28,7 @@ use crate::{cleanup, discovery};
 pub async fn create(
     local: Arc<LocalContext>,
     survey: &Survey,
-    contents: &BTreeMap<String, Contents>,
+    contents: &BTreeMap<String, NodePreload>,
     progress: Arc<dyn Progress>,
 ) -> Result<()> {
     let LocalContext { cluster, layout, cache, .. } = &*local;
@@ -42,12 +42,12 @@ pub async fn create(
     .await?;
     let has_disk = |name: &str| address_on_disk(&observed, name).is_some();
     let mut places: Vec<_> =
-        survey.places.iter().filter(|place| !survey.unreachable.contains_key(&place.node.name)).collect();
+        survey.node_endpoints.iter().filter(|place| !survey.unreachable.contains_key(&place.node.name)).collect();
     places.extend(leaving(cluster).into_iter().filter(|place| has_disk(&place.node.name)));
     let desired = resources::desired(&cluster.spec, range, places.iter().copied());
     let mut plan = keelyard_engine::plan(&desired, &observed, &cluster.id)?;
 
-    let node_binary = contents.values().find_map(|contents| Some(contents.programs.get("keelyard-node")?.path.clone()));
+    let node_binary = contents.values().find_map(|contents| Some(contents.binaries.get("keelyard-node")?.path.clone()));
     let names = || places.iter().map(|place| &place.node.name);
     let new_nodes = names().filter(|name| !has_disk(name));
     let contents: BTreeMap<_, _> =
@@ -77,11 +77,12 @@ pub async fn create(
     // Only `remove` deletes a node. The exception is a node that a killed run created and that is in neither the spec
     // nor the state.
     let nodes = cluster.spec.nodes();
-    let is_managed =
-        |name: &str| nodes.iter().chain(cluster.known.iter().map(|place| &place.node)).any(|node| node.name == name);
+    let is_managed = |name: &str| {
+        nodes.iter().chain(cluster.known_nodes.iter().map(|place| &place.node)).any(|node| node.name == name)
+    };
     let should_apply =
         |change: &Change| !(change.action == Action::Delete && change.kind == NODE && is_managed(&change.name));
-    let limits = Limits { concurrency: 16, ..Limits::default() };
+    let limits = CallLimits { concurrency: 16, ..CallLimits::default() };
     keelyard_engine::apply_only(&provisioner, &mut plan, should_apply, &limits, |_| {}).await.into_result().map(drop)
 }
 
@@ -96,7 +97,7 @@ struct ProvisionContext {
     /// The path of `keelyard-node` in the cache.
     node_binary: Option<PathBuf>,
     /// The binaries and images of each node that has no disk yet.
-    contents: BTreeMap<String, Contents>,
+    contents: BTreeMap<String, NodePreload>,
 }
 
 impl Provisioner {
@@ -104,8 +105,8 @@ impl Provisioner {
         &self,
         desired: &LocalResource,
         previous_state: Option<ResourceState>,
-        inputs: &Inputs<LocalResource>,
-    ) -> Result<LocalResource, Failure> {
+        inputs: &ResourceInputs<LocalResource>,
+    ) -> Result<LocalResource, ProviderError> {
         let context = self.0.clone();
         let resource = desired.clone();
         let dependency = inputs.dependencies.values().next().cloned();
@@ -162,29 +163,33 @@ impl ProvisionContext {
 }
 
 #[async_trait]
-impl keelyard_engine::Provider for Provisioner {
+impl keelyard_engine::ResourceProvider for Provisioner {
     type Resource = LocalResource;
     type Outputs = LocalResource;
 
-    async fn observe(&self) -> Result<ObservedResources, Failure> {
+    async fn observe(&self) -> Result<ObservedResources, ProviderError> {
         let local = self.0.local.clone();
         Ok(blocking(move || resources::observe(&local.layout)).await?)
     }
 
-    async fn create(&self, desired: &LocalResource, inputs: &Inputs<LocalResource>) -> Result<LocalResource, Failure> {
+    async fn create(
+        &self,
+        desired: &LocalResource,
+        inputs: &ResourceInputs<LocalResource>,
+    ) -> Result<LocalResource, ProviderError> {
         self.bring_up(desired, None, inputs).await
     }
 
     async fn update(
         &self,
         desired: &LocalResource,
-        current: &Observed<LocalResource>,
-        inputs: &Inputs<LocalResource>,
-    ) -> Result<LocalResource, Failure> {
+        current: &ObservedResource<LocalResource>,
+        inputs: &ResourceInputs<LocalResource>,
+    ) -> Result<LocalResource, ProviderError> {
         self.bring_up(desired, Some(current.outputs.state()), inputs).await
     }
 
-    async fn delete(&self, current: &Observed<LocalResource>) -> Result<(), Failure> {
+    async fn delete(&self, current: &ObservedResource<LocalResource>) -> Result<(), ProviderError> {
         let context = self.0.clone();
         let resource = current.outputs.clone();
         let deleted = blocking(move || match resource {

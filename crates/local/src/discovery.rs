@@ -86,7 +86,7 @@ impl LocalCluster {
     }
 
     /// Fails unless this user may [`destroy`](Self::destroy) it.
-    pub fn require_rights(&self) -> Result<()> {
+    pub fn require_root(&self) -> Result<()> {
         ensure!(preflight::is_root(), preflight::NOT_ROOT);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The local provider, which runs nodes as system containers on this machine.
 //!
-//! [`Local`] implements `Provider`. Start with `survey`, which compares the spec with what exists, and `create`, which
+//! [`Local`] implements `MachineProvider`. Start with `survey`, which compares the spec with what exists, and `create`, which
 //! applies the difference; `cleanup` deletes it again. They build on `node` (disks and runc containers), `network` (a
 //! bridge in a network namespace), `image_cache` (images that are unpacked once for all nodes) and `host` (files,
 //! processes and cgroups). `layout` names every path.
@@ -27,7 +27,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use async_trait::async_trait;
 use keelyard_bundle::{Cache, Progress};
-use keelyard_provider::{Cluster, Contents, Machine, Place, Power, Provider, Survey};
+use keelyard_provider::{Machine, MachineProvider, NodeEndpoint, NodePreload, PowerControl, ProviderConfig, Survey};
 
 use crate::context::LocalContext;
 pub use crate::discovery::LocalCluster;
@@ -42,19 +42,19 @@ pub struct Local(Arc<LocalContext>);
 
 impl Local {
     /// Changes nothing on this machine. The nodes' disks are in `$KEELYARD_DATA` (by default /var/lib/keelyard).
-    pub fn new(cluster: Cluster, cache: Cache) -> Result<Self> {
+    pub fn new(cluster: ProviderConfig, cache: Cache) -> Result<Self> {
         Self::in_data_dir(cluster, cache, &DataDir::from_env()?.0)
     }
 
     /// Like [`Self::new`], with the nodes' disks in `data`.
-    pub fn in_data_dir(cluster: Cluster, cache: Cache, data: &Path) -> Result<Self> {
+    pub fn in_data_dir(cluster: ProviderConfig, cache: Cache, data: &Path) -> Result<Self> {
         let layout = Layout::new(DataDir::at(data)?, &cluster.spec.name, &cluster.id)?;
         Ok(Self(Arc::new(LocalContext { cluster, cache, layout, reservation: Mutex::default() })))
     }
 }
 
 /// The directory that holds the backups of the local clusters of this name. It outlasts them.
-pub fn backups_folder(name: &str, id: Option<&str>) -> Result<PathBuf> {
+pub fn backups_dir(name: &str, id: Option<&str>) -> Result<PathBuf> {
     let data = DataDir::from_env()?;
     match id {
         Some(id) => Ok(Layout::new(data, name, id)?.backups()),
@@ -63,7 +63,7 @@ pub fn backups_folder(name: &str, id: Option<&str>) -> Result<PathBuf> {
 }
 
 /// Builds the node root, and unpacks the images of each of `contents`, ahead of the first cluster.
-pub async fn prepare(cache: &Cache, contents: &[Contents], progress: Arc<dyn Progress>) -> Result<()> {
+pub async fn prepare(cache: &Cache, contents: &[NodePreload], progress: Arc<dyn Progress>) -> Result<()> {
     anyhow::ensure!(preflight::is_root(), preflight::NOT_ROOT);
     let data = DataDir::from_env()?;
     let root = cache.node_root(progress.clone()).await?;
@@ -72,7 +72,7 @@ pub async fn prepare(cache: &Cache, contents: &[Contents], progress: Arc<dyn Pro
 }
 
 #[async_trait]
-impl Provider for Local {
+impl MachineProvider for Local {
     async fn survey(&self) -> Result<Survey> {
         let local = self.0.clone();
         blocking(move || survey::survey(&local)).await
@@ -81,13 +81,13 @@ impl Provider for Local {
     async fn create(
         &self,
         survey: &Survey,
-        contents: &BTreeMap<String, Contents>,
+        contents: &BTreeMap<String, NodePreload>,
         progress: Arc<dyn Progress>,
     ) -> Result<()> {
         create::create(self.0.clone(), survey, contents, progress).await
     }
 
-    async fn remove(&self, place: &Place) -> Result<Vec<String>> {
+    async fn remove(&self, place: &NodeEndpoint) -> Result<Vec<String>> {
         let layout = self.0.layout.clone();
         let name = place.node.name.clone();
         blocking(move || cleanup::node(&layout, &cleanup::lock(&layout)?, &name)).await?;
@@ -100,22 +100,22 @@ impl Provider for Local {
         Ok(Vec::new())
     }
 
-    fn machine(&self, place: &Place) -> Result<Arc<dyn Machine>> {
+    fn machine(&self, place: &NodeEndpoint) -> Result<Arc<dyn Machine>> {
         Ok(Arc::new(NodeContainer(self.0.layout.node(&place.node.name)?)))
     }
 
-    fn power(&self) -> Option<&dyn Power> {
+    fn power(&self) -> Option<&dyn PowerControl> {
         Some(self)
     }
 
-    fn user_folder(&self) -> Option<PathBuf> {
+    fn user_directory(&self) -> Option<PathBuf> {
         Some(self.0.layout.user_dir())
     }
 }
 
 #[cfg(test)]
 mod testing {
-    use keelyard_spec::{Context, SourceFile, Spec};
+    use keelyard_spec::{SourceFile, Spec, SpecContext};
 
     use super::*;
 
@@ -124,7 +124,7 @@ mod testing {
     /// Reads a spec, given without its name.
     pub fn spec(text: &str) -> Spec {
         let file = SourceFile::new("cluster.yaml", format!("name: demo\n{text}"));
-        keelyard_spec::parse(&file, &Context::new("/srv/demo", "/home/ada"), None).unwrap().spec
+        keelyard_spec::parse(&file, &SpecContext::new("/srv/demo", "/home/ada"), None).unwrap().spec
     }
 
     pub fn layout(data: &Path) -> Layout {

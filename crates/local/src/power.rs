@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
-use keelyard_provider::Power;
+use keelyard_provider::PowerControl;
 
 use crate::host::blocking;
 use crate::node::{container, disk};
 use crate::{Local, cleanup, preflight};
 
 #[async_trait]
-impl Power for Local {
+impl PowerControl for Local {
     fn running_nodes(&self) -> Result<BTreeSet<String>> {
         ensure!(preflight::is_root(), preflight::NOT_ROOT);
         let nodes = self.0.layout.nodes().into_iter();

@@ -3,8 +3,8 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use keelyard_engine::{Action, Effect, Key, Observed, Resource};
-use keelyard_spec::{LocalPort, Location, Provider, Role, Spec};
+use keelyard_engine::{Action, ChangeEffect, ObservedResource, Resource, ResourceKey};
+use keelyard_spec::{LocalPort, Location, ProviderSpec, Role, Spec};
 use serde::Serialize;
 
 use crate::layout::Layout;
@@ -75,32 +75,32 @@ impl LocalResource {
 }
 
 impl Resource for LocalResource {
-    fn key(&self) -> Key {
+    fn key(&self) -> ResourceKey {
         match self {
-            Self::Switch { cluster, .. } => Key::new(SWITCH, cluster),
-            Self::Uplink { cluster, .. } => Key::new(UPLINK, cluster),
-            Self::Ports { cluster, .. } => Key::new(PORTS, cluster),
-            Self::Node { name, .. } => Key::new(NODE, name),
+            Self::Switch { cluster, .. } => ResourceKey::new(SWITCH, cluster),
+            Self::Uplink { cluster, .. } => ResourceKey::new(UPLINK, cluster),
+            Self::Ports { cluster, .. } => ResourceKey::new(PORTS, cluster),
+            Self::Node { name, .. } => ResourceKey::new(NODE, name),
         }
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         match self {
             Self::Switch { .. } | Self::Ports { .. } => Vec::new(),
-            Self::Uplink { cluster, .. } | Self::Node { cluster, .. } => vec![Key::new(SWITCH, cluster)],
+            Self::Uplink { cluster, .. } | Self::Node { cluster, .. } => vec![ResourceKey::new(SWITCH, cluster)],
         }
     }
 
     /// Nothing is ever replaced, so no change costs a node its disk.
-    fn on_change(&self, _: &str) -> Effect {
-        Effect::Update
+    fn on_change(&self, _: &str) -> ChangeEffect {
+        ChangeEffect::Update
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Nothing
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Nothing
     }
 
-    fn disturbs(&self, action: Action) -> Vec<String> {
+    fn disrupted_nodes(&self, action: Action) -> Vec<String> {
         match self {
             Self::Node { name, .. } if action != Action::Create => vec![name.clone()],
             _ => Vec::new(),
@@ -109,7 +109,7 @@ impl Resource for LocalResource {
 }
 
 /// The resources that exist. Each resource also serves as its own outputs.
-pub type ObservedResources = Vec<Observed<LocalResource>>;
+pub type ObservedResources = Vec<ObservedResource<LocalResource>>;
 
 pub fn find<'a>(observed: &'a ObservedResources, kind: &str, name: &str) -> Option<&'a LocalResource> {
     observed.iter().find(|item| item.key.kind == kind && item.key.name == name).map(|item| &item.outputs)
@@ -146,7 +146,9 @@ pub fn observe(layout: &Layout) -> Result<ObservedResources> {
         let settings = boot.map(|boot| boot.settings);
         all.push(LocalResource::Node { cluster: cluster(), name: node.name, state, address, settings });
     }
-    let to_observed = |resource: LocalResource| Ok(Observed::of(&resource, Some(layout.id.clone()), resource.clone())?);
+    let to_observed = |resource: LocalResource| {
+        Ok(ObservedResource::from_resource(&resource, Some(layout.id.clone()), resource.clone())?)
+    };
     all.into_iter().map(to_observed).collect()
 }
 
@@ -154,9 +156,9 @@ pub fn observe(layout: &Layout) -> Result<ObservedResources> {
 pub fn desired<'a>(
     spec: &Spec,
     range: ipnet::Ipv4Net,
-    places: impl IntoIterator<Item = &'a keelyard_provider::Place>,
+    places: impl IntoIterator<Item = &'a keelyard_provider::NodeEndpoint>,
 ) -> Vec<LocalResource> {
-    let local = if let Provider::Local(local) = &spec.provider { local.clone() } else { Default::default() };
+    let local = if let ProviderSpec::Local(local) = &spec.provider { local.clone() } else { Default::default() };
     let cluster = || spec.name.clone();
     let state = ResourceState::Running;
     let mtu = local.mtu;
@@ -173,7 +175,7 @@ pub fn desired<'a>(
     mounts.sort_by(|one, other| one.path.cmp(&other.path));
     all.extend(places.into_iter().map(|place| {
         let backups = match &spec.backups.to {
-            Location::Folder(directory) if place.node.role == Role::ControlPlane => Some(directory.clone()),
+            Location::Directory(directory) if place.node.role == Role::ControlPlane => Some(directory.clone()),
             _ => None,
         };
         let name = place.node.name.clone();

@@ -8,8 +8,8 @@ use std::sync::PoisonError;
 use anyhow::{Result, ensure};
 use ipnet::Ipv4Net;
 use keelyard_engine::{Action, Change};
-use keelyard_provider::{Cluster, Place, Survey};
-use keelyard_spec::{Location, Provider, Role};
+use keelyard_provider::{NodeEndpoint, ProviderConfig, Survey};
+use keelyard_spec::{Location, ProviderSpec, Role};
 
 use crate::context::LocalContext;
 use crate::host::inotify;
@@ -40,7 +40,7 @@ pub fn survey(local: &LocalContext) -> Result<Survey> {
         control_planes: to_start(Role::ControlPlane),
         workers: to_start(Role::Worker),
         new_disks,
-        uplink: matches!(&spec.provider, Provider::Local(local) if local.uplink) && !is_running(UPLINK, &spec.name),
+        uplink: matches!(&spec.provider, ProviderSpec::Local(local) if local.uplink) && !is_running(UPLINK, &spec.name),
         node_root: new_disks && preflight::is_root() && local.cache.cached_node_root().is_none(),
     };
 
@@ -77,7 +77,7 @@ pub fn survey(local: &LocalContext) -> Result<Survey> {
 }
 
 fn backups_problem(to: &Location) -> Option<String> {
-    let Location::Folder(directory) = to else { return None };
+    let Location::Directory(directory) = to else { return None };
     let clashes = |needed: &&str| {
         Path::new(needed).starts_with(directory) || needed.ends_with('/') && directory.starts_with(needed)
     };
@@ -98,7 +98,7 @@ fn range(local: &LocalContext, is_in_use: bool) -> Result<(Ipv4Net, Option<Strin
             "the cluster was created with network.nodeCIDR {claimed}: set it back from {configured}"
         );
     }
-    let from_state = cluster.known.first().map(|place| Ipv4Net::new_assert(place.address, 24).trunc());
+    let from_state = cluster.known_nodes.first().map(|place| Ipv4Net::new_assert(place.address, 24).trunc());
     match configured.or(claimed).or(from_state) {
         Some(range) if is_in_use => Ok((range, None)),
         Some(range) => Ok((range, ranges::check(range, &ranges::taken(layout)?)?)),
@@ -119,13 +119,13 @@ pub fn address_on_disk(observed: &ObservedResources, name: &str) -> Option<Ipv4A
 }
 
 /// The known nodes that the spec lacks. They run until they are removed, since they must be drained or leave etcd.
-pub fn leaving(cluster: &Cluster) -> Vec<&Place> {
+pub fn leaving(cluster: &ProviderConfig) -> Vec<&NodeEndpoint> {
     let nodes = cluster.spec.nodes();
-    cluster.known.iter().filter(|place| nodes.iter().all(|node| node.name != place.node.name)).collect()
+    cluster.known_nodes.iter().filter(|place| nodes.iter().all(|node| node.name != place.node.name)).collect()
 }
 
-fn compare(cluster: &Cluster, range: Ipv4Net, observed: &ObservedResources) -> Result<Survey> {
-    let Cluster { id, spec, known } = cluster;
+fn compare(cluster: &ProviderConfig, range: Ipv4Net, observed: &ObservedResources) -> Result<Survey> {
+    let ProviderConfig { id, spec, known_nodes: known } = cluster;
     let on_disk =
         observed.iter().filter_map(|item| Some((item.key.name.clone(), address_on_disk(observed, &item.key.name)?)));
     let assigned: BTreeMap<_, _> =
@@ -137,12 +137,15 @@ fn compare(cluster: &Cluster, range: Ipv4Net, observed: &ObservedResources) -> R
         node_addresses.iter().chain(assigned.values()),
         &spec.network.load_balancer,
     )?;
-    let places =
-        nodes.into_iter().zip(node_addresses).map(|(node, address)| Place { node, address, ssh_ports: Vec::new() });
+    let places = nodes.into_iter().zip(node_addresses).map(|(node, address)| NodeEndpoint {
+        node,
+        address,
+        ssh_ports: Vec::new(),
+    });
     let node_cidr = spec.network.node_cidr.is_none().then_some(range);
-    let mut survey = Survey { node_cidr, places: places.collect(), ..Survey::default() };
+    let mut survey = Survey { node_cidr, node_endpoints: places.collect(), ..Survey::default() };
 
-    let desired = resources::desired(spec, range, &survey.places);
+    let desired = resources::desired(spec, range, &survey.node_endpoints);
     survey.changes = keelyard_engine::plan(&desired, observed, id)?.plan().changes.clone();
     for change in &mut survey.changes {
         let state = find(observed, &change.kind, &change.name).map(LocalResource::state);
@@ -153,13 +156,13 @@ fn compare(cluster: &Cluster, range: Ipv4Net, observed: &ObservedResources) -> R
         let is_non_disruptive =
             change.action == Action::Update && change.fields.iter().all(|field| field.path == "uplink");
         if is_non_disruptive || matches!(state, Some(ResourceState::Stopped | ResourceState::Incomplete)) {
-            change.disturbs.clear();
+            change.disrupted_nodes.clear();
         }
     }
 
     let is_running =
         |name| find(observed, NODE, name).is_some_and(|resource| resource.state() == ResourceState::Running);
-    for name in survey.places.iter().map(|place| &place.node.name).filter(|name| !is_running(name)) {
+    for name in survey.node_endpoints.iter().map(|place| &place.node.name).filter(|name| !is_running(name)) {
         survey.absent.insert(name.clone());
         if known.iter().any(|place| place.node.name == *name) && address_on_disk(observed, name).is_none() {
             survey
@@ -182,7 +185,7 @@ fn compare(cluster: &Cluster, range: Ipv4Net, observed: &ObservedResources) -> R
 
 #[cfg(test)]
 mod tests {
-    use keelyard_engine::Observed;
+    use keelyard_engine::ObservedResource;
 
     use super::*;
     use crate::testing::{ID, spec};
@@ -191,24 +194,25 @@ mod tests {
         "10.200.7.0/24".parse().unwrap()
     }
 
-    fn survey(text: &str, known: &[Place], existing: &[LocalResource]) -> Survey {
+    fn survey(text: &str, known: &[NodeEndpoint], existing: &[LocalResource]) -> Survey {
         let observed = existing
             .iter()
-            .map(|resource| Observed::of(resource, Some(ID.into()), resource.clone()).unwrap())
+            .map(|resource| ObservedResource::from_resource(resource, Some(ID.into()), resource.clone()).unwrap())
             .collect();
-        compare(&Cluster { id: ID.into(), spec: spec(text), known: known.to_vec() }, range(), &observed).unwrap()
+        compare(&ProviderConfig { id: ID.into(), spec: spec(text), known_nodes: known.to_vec() }, range(), &observed)
+            .unwrap()
     }
 
     fn lines(survey: &Survey) -> Vec<String> {
-        let line = |change: &Change| format!("{change}{}", if change.disturbs.is_empty() { "" } else { "!" });
+        let line = |change: &Change| format!("{change}{}", if change.disrupted_nodes.is_empty() { "" } else { "!" });
         let mut lines: Vec<_> = survey.changes.iter().map(line).collect();
         lines.sort();
         lines
     }
 
     /// The default cluster, running.
-    fn running_cluster() -> (Vec<Place>, Vec<LocalResource>) {
-        let places = survey("", &[], &[]).places;
+    fn running_cluster() -> (Vec<NodeEndpoint>, Vec<LocalResource>) {
+        let places = survey("", &[], &[]).node_endpoints;
         let existing = resources::desired(&spec(""), range(), &places);
         (places, existing)
     }
@@ -227,7 +231,7 @@ mod tests {
         let (places, existing) = running_cluster();
         let again = survey("", &places, &existing);
         assert_eq!((again.changes, again.absent, again.warnings), Default::default());
-        assert_eq!(again.places, places);
+        assert_eq!(again.node_endpoints, places);
     }
 
     #[test]
@@ -238,7 +242,7 @@ mod tests {
         let result = survey("", &places, &existing);
         assert_eq!(lines(&result), ["create machine workers-2", "update machine control-1"]);
         assert_eq!(Vec::from_iter(result.absent), ["control-1", "workers-2"]);
-        assert!(result.warnings[0].starts_with("workers-2 has no disk") && result.places == places);
+        assert!(result.warnings[0].starts_with("workers-2 has no disk") && result.node_endpoints == places);
     }
 
     #[test]
@@ -278,7 +282,7 @@ mod tests {
         stop(&mut existing[3]);
         let result = survey("pools: [{name: control, role: control-plane}, {name: new, count: 1}]", &places, &existing);
         assert_eq!(lines(&result), ["create machine new-1", "delete machine workers-1", "delete machine workers-2"]);
-        assert_eq!(result.places[1].address, addresses::nth(range(), 6));
+        assert_eq!(result.node_endpoints[1].address, addresses::nth(range(), 6));
         assert!(result.absent.contains("workers-1") && result.unreachable.keys().eq(["workers-2"]));
     }
 
@@ -294,7 +298,7 @@ mod tests {
 
     #[test]
     fn backups_may_not_hide_what_a_node_needs() {
-        let is_refused = |directory: &str| backups_problem(&Location::Folder(directory.into())).is_some();
+        let is_refused = |directory: &str| backups_problem(&Location::Directory(directory.into())).is_some();
         assert!(["/", "/var", "/var/lib", "/opt", "/etc/backups", "/var/lib/etcd"].into_iter().all(is_refused));
         assert!(!["/var/backups/keelyard", "/srv", "/opt/backups", "/etcetera"].into_iter().any(is_refused));
     }

@@ -6,7 +6,7 @@ use crate::Object;
 
 /// One add-on, ready to apply.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Addon {
+pub struct RenderedAddon {
     pub name: String,
     /// Manifests from the add-on's upstream release, whose objects are applied before `objects`.
     pub release_files: &'static [ReleaseFile],
@@ -27,15 +27,15 @@ pub struct Addon {
 
 /// The objects with which an add-on's new configuration is validated in the cluster before it replaces the old one.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trial {
+pub struct ConfigCheck {
     /// The add-on's Secret.
-    pub settings: Value,
+    pub secret: Value,
     /// A copy of the Secret under another name.
-    pub copy: Value,
+    pub candidate_secret: Value,
     /// A pod that succeeds if the copy is valid, and logs the reason if it is not.
     pub pod: Value,
     /// The label selector of the pods that reload the Secret without a restart.
-    pub readers: String,
+    pub reader_selector: String,
 }
 
 /// A manifest from a project's own repository on GitHub.

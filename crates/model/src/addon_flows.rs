@@ -9,7 +9,7 @@ use crate::catalog::Placement;
 use crate::object::{items, text};
 use crate::object_index::{AddonObject, ObjectIndex, WorkloadPods};
 use crate::workload::PodCount;
-use crate::{Blueprint, Flow, Nodes, Sender, ports};
+use crate::{Blueprint, Flow, FlowSource, NodeScope, ports};
 
 /// The port of a Service that a webhook or an APIService calls unless it names another.
 const DEFAULT_SERVICE_PORT: u64 = 443;
@@ -36,10 +36,10 @@ pub(crate) fn derive<'a>(blueprint: &Blueprint, index: &ObjectIndex<'a>) -> Vec<
                 continue;
             }
             let (from, reasons) = match callers.get(&(service.namespace, service.object.name(), service_port)) {
-                Some(reasons) if protocol == Protocol::Tcp => (Nodes::Role(Role::ControlPlane), reasons.clone()),
+                Some(reasons) if protocol == Protocol::Tcp => (NodeScope::Role(Role::ControlPlane), reasons.clone()),
                 _ => {
                     let name = format!("{}/{}", service.namespace, service.object.name());
-                    (Nodes::All, vec![format!("add-on {}: Service {name} in the host network", service.addon)])
+                    (NodeScope::All, vec![format!("add-on {}: Service {name} in the host network", service.addon)])
                 }
             };
             for to in destinations(blueprint, &pods.nodes.pools) {
@@ -49,13 +49,13 @@ pub(crate) fn derive<'a>(blueprint: &Blueprint, index: &ObjectIndex<'a>) -> Vec<
     }
     let readers = kubelet_readers(index);
     if !readers.is_empty() {
-        flows.push(flow(Nodes::All, Nodes::All, ports::KUBELET.protocol, ports::KUBELET.port, readers));
+        flows.push(flow(NodeScope::All, NodeScope::All, ports::KUBELET.protocol, ports::KUBELET.port, readers));
     }
     flows
 }
 
-fn flow(from: Nodes, to: Nodes, protocol: Protocol, port: u16, reasons: Vec<String>) -> Flow {
-    Flow { from: Sender::Nodes(from), to, protocol: Some(protocol), ports: Some(PortRange::single(port)), reasons }
+fn flow(from: NodeScope, to: NodeScope, protocol: Protocol, port: u16, reasons: Vec<String>) -> Flow {
+    Flow { from: FlowSource::Nodes(from), to, protocol: Some(protocol), ports: Some(PortRange::single(port)), reasons }
 }
 
 pub(crate) fn host_endpoints<'i, 'a>(
@@ -130,20 +130,20 @@ fn control_plane_callers<'a>(index: &ObjectIndex<'a>) -> HashMap<(&'a str, &'a s
 }
 
 /// The shortest description of the pools at these sorted positions: all nodes, whole roles or single pools.
-fn destinations(blueprint: &Blueprint, positions: &[usize]) -> Vec<Nodes> {
+fn destinations(blueprint: &Blueprint, positions: &[usize]) -> Vec<NodeScope> {
     let pools = &blueprint.spec().pools;
     let mut destinations = Vec::new();
     for &role in Role::ALL {
         let chosen: Vec<_> = positions.iter().map(|&index| &pools[index]).filter(|pool| pool.role == role).collect();
         let of_role = pools.iter().filter(|pool| pool.role == role && pool.max_nodes() > 0).count();
         if !chosen.is_empty() && chosen.len() == of_role {
-            destinations.push(Nodes::Role(role));
+            destinations.push(NodeScope::Role(role));
         } else {
-            destinations.extend(chosen.into_iter().map(|pool| Nodes::Pool(pool.name.clone())));
+            destinations.extend(chosen.into_iter().map(|pool| NodeScope::Pool(pool.name.clone())));
         }
     }
-    let has_every_role = Role::ALL.iter().all(|role| destinations.contains(&Nodes::Role(*role)));
-    if has_every_role { vec![Nodes::All] } else { destinations }
+    let has_every_role = Role::ALL.iter().all(|role| destinations.contains(&NodeScope::Role(*role)));
+    if has_every_role { vec![NodeScope::All] } else { destinations }
 }
 
 /// A reason for each add-on that, like metrics-server, grants a ServiceAccount the right to read kubelets' metrics.

@@ -1,6 +1,6 @@
 //! Checks an audit policy by the rules with which the API server loads it.
 
-use keelyard_spec::yaml::{self, Limits, Node};
+use keelyard_spec::yaml::{self, Node, YamlLimits};
 use keelyard_spec::{Report, SourceFile, Span, cluster_name, suggest};
 
 const API_VERSION: &str = "audit.k8s.io/v1";
@@ -22,7 +22,7 @@ const RESOURCE_FIELDS: &[&str] = &["group", "resources", "resourceNames"];
 
 /// Reports every problem in the policy with its line. Returns `None` if the file does not hold exactly one Policy.
 pub fn check(file: &SourceFile) -> Option<Report> {
-    let documents = match yaml::parse(file, &Limits::SPEC) {
+    let documents = match yaml::parse(file, &YamlLimits::SPEC) {
         Ok(documents) => documents,
         Err(report) => return Some(report),
     };

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use keelyard_spec::{Cni, Peer, PortRange, Report, Role, Spans, Spec, suggest};
+use keelyard_spec::{Cni, FirewallPeer, PortRange, Report, Role, Spans, Spec, suggest};
 
 use crate::addon::default_namespace;
 use crate::object_index::BuiltInObjects;
@@ -110,10 +110,10 @@ fn custom_cni_has_a_rule(spec: &Spec, spans: &Spans, report: &mut Report) {
 }
 
 fn etcd_stays_closed(spec: &Spec, spans: &Spans, report: &mut Report) {
-    let is_control_plane = |peer: &Peer| match peer {
-        Peer::Pool(name) => spec.pool(name).is_some_and(|pool| pool.role == Role::ControlPlane),
-        Peer::Role(role) => *role == Role::ControlPlane,
-        Peer::Cidr(_) => false,
+    let is_control_plane = |peer: &FirewallPeer| match peer {
+        FirewallPeer::Pool(name) => spec.pool(name).is_some_and(|pool| pool.role == Role::ControlPlane),
+        FirewallPeer::Role(role) => *role == Role::ControlPlane,
+        FirewallPeer::Cidr(_) => false,
     };
     for (index, rule) in spec.firewall.rules.iter().enumerate() {
         let covers = |etcd: crate::Listener| {

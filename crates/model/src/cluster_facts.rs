@@ -7,16 +7,16 @@ use ipnet::Ipv4Net;
 use keelyard_spec::{ProviderKind, Role, Spec};
 use serde::{Deserialize, Serialize};
 
-use crate::cloud::CloudSite;
+use crate::cloud::CloudFacts;
 use crate::{ClassKind, PodRangeAllocator, SearchFrom};
 
 /// The cluster's nodes, addresses and cloud resources as they exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Site {
+pub struct ClusterFacts {
     /// Every managed node. A node that is being removed stays here until it is gone, so that the firewall still admits
     /// it.
-    pub nodes: Vec<SiteNode>,
+    pub nodes: Vec<ClusterNode>,
     /// `network.nodeCIDR`, or the range that the provider picked in its place.
     #[serde(default)]
     pub node_range: Option<Ipv4Net>,
@@ -29,10 +29,10 @@ pub struct Site {
     pub has_other_runtime: bool,
     /// Whether nodes may be added by `kubeadm join`.
     #[serde(rename = "guestsInvited")]
-    pub guests_invited: bool,
+    pub allows_unmanaged_nodes: bool,
     /// The unmanaged nodes that have joined. The firewall treats them as workers.
     #[serde(default, rename = "guests")]
-    pub guests: Vec<Guest>,
+    pub unmanaged_nodes: Vec<UnmanagedNode>,
     /// Whether the nodes' resolv.conf for pods names no server, so that cluster DNS has nowhere to forward to.
     #[serde(default)]
     pub no_resolver: bool,
@@ -44,12 +44,12 @@ pub struct Site {
     pub unmanaged_storage_classes: BTreeMap<String, bool>,
     /// Empty on `local` and `hosts`.
     #[serde(default)]
-    pub cloud: CloudSite,
+    pub cloud: CloudFacts,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct SiteNode {
+pub struct ClusterNode {
     pub name: String,
     pub pool: String,
     pub role: Role,
@@ -64,12 +64,12 @@ pub struct SiteNode {
 /// An unmanaged node, which `kubeadm join` added.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Guest {
+pub struct UnmanagedNode {
     pub address: Ipv4Addr,
     pub pod_range: Option<Ipv4Net>,
 }
 
-impl Site {
+impl ClusterFacts {
     /// Made-up facts, for rendering a spec that was never applied.
     pub fn placeholder(spec: &Spec) -> Self {
         // This range is reserved for benchmarks, so no real network has it.
@@ -81,19 +81,19 @@ impl Site {
             let pod_range = pod_ranges.allocate(spec.pod_prefix_length(&node.pool)).unwrap_or(pods);
             let address = node.host.as_ref().and_then(host_address);
             let address = address.unwrap_or_else(|| u32::from(first).wrapping_add(offset).into());
-            SiteNode { name: node.name, pool: node.pool, role: node.role, address, pod_range, ssh_ports: Vec::new() }
+            ClusterNode { name: node.name, pool: node.pool, role: node.role, address, pod_range, ssh_ports: Vec::new() }
         });
         Self {
             nodes: nodes.collect(),
             node_range: Some(node_range),
             node_image: "localhost/keelyard/node:placeholder".to_owned(),
             nodes_are_containers: spec.provider.kind() == ProviderKind::Local,
-            cloud: CloudSite { id: CloudSite::PLACEHOLDER_ID.to_owned(), ..CloudSite::default() },
+            cloud: CloudFacts { id: CloudFacts::PLACEHOLDER_ID.to_owned(), ..CloudFacts::default() },
             ..Self::default()
         }
     }
 
-    pub fn node(&self, name: &str) -> Option<&SiteNode> {
+    pub fn node(&self, name: &str) -> Option<&ClusterNode> {
         self.nodes.iter().find(|node| node.name == name)
     }
 }

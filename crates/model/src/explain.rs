@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use keelyard_spec::Protocol;
 use serde::Serialize;
 
-use crate::{Blueprint, Sender};
+use crate::{Blueprint, FlowSource};
 
 /// A port that is taken on a pool's nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -72,24 +72,24 @@ impl Blueprint {
 
     /// The flows as a Mermaid flowchart, with one arrow for each pair of source and destination.
     pub fn explain_mermaid(&self) -> String {
-        let mut numbers: BTreeMap<Sender, usize> = BTreeMap::new();
+        let mut numbers: BTreeMap<FlowSource, usize> = BTreeMap::new();
         let mut arrows: BTreeMap<(usize, usize), Vec<String>> = BTreeMap::new();
         let mut text = String::from("flowchart LR\n");
-        let mut number_of = |endpoint: Sender| {
+        let mut number_of = |endpoint: FlowSource| {
             if let Some(&number) = numbers.get(&endpoint) {
                 return number;
             }
             let number = numbers.len();
             text += &match endpoint {
-                Sender::Nodes(_) => format!("  n{number}[\"{endpoint}\"]\n"),
-                Sender::Range(_) => format!("  n{number}([\"{endpoint}\"])\n"),
+                FlowSource::Nodes(_) => format!("  n{number}[\"{endpoint}\"]\n"),
+                FlowSource::Range(_) => format!("  n{number}([\"{endpoint}\"])\n"),
             };
             numbers.insert(endpoint, number);
             number
         };
         for flow in self.flows() {
             let from = number_of(flow.from.clone());
-            let to = number_of(Sender::Nodes(flow.to.clone()));
+            let to = number_of(FlowSource::Nodes(flow.to.clone()));
             arrows.entry((from, to)).or_default().push(flow.traffic());
         }
         for ((from, to), traffic) in arrows {

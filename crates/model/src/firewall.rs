@@ -19,7 +19,7 @@ use ipnet::{Ipv4Net, Ipv4Subnets};
 use keelyard_spec::{Protocol, ProviderKind, Role};
 
 use crate::catalog::{Addressing, PodNetwork};
-use crate::{Blueprint, Flow, Nodes, Sender, Site, SiteNode};
+use crate::{Blueprint, ClusterFacts, ClusterNode, Flow, FlowSource, NodeScope};
 
 /// The table's family and name.
 pub const TABLE: &str = "inet keelyard";
@@ -30,7 +30,7 @@ pub fn removal() -> String {
 }
 
 /// The script that gives `node` its table in one transaction, or removes the table when the firewall is off.
-pub fn nftables(blueprint: &Blueprint, facts: &Site, node: &SiteNode) -> String {
+pub fn nftables(blueprint: &Blueprint, facts: &ClusterFacts, node: &ClusterNode) -> String {
     if !blueprint.spec().firewall.enabled {
         return removal();
     }
@@ -53,7 +53,7 @@ struct FirewallNode<'a> {
 
 struct NftTable<'a> {
     blueprint: &'a Blueprint,
-    node: &'a SiteNode,
+    node: &'a ClusterNode,
     network: Option<&'static PodNetwork>,
     pod_cidr: Ipv4Net,
     /// The addresses for Services of type LoadBalancer.
@@ -61,12 +61,12 @@ struct NftTable<'a> {
     /// The first is the node that the table is for.
     nodes: Vec<FirewallNode<'a>>,
     /// Variables and chains are named by number, so that no name of the user's reaches nft.
-    source_numbers: BTreeMap<&'a Sender, usize>,
+    source_numbers: BTreeMap<&'a FlowSource, usize>,
     chain_numbers: BTreeMap<(&'a str, Role), usize>,
 }
 
 impl<'a> NftTable<'a> {
-    fn new(blueprint: &'a Blueprint, facts: &'a Site, node: &'a SiteNode) -> Self {
+    fn new(blueprint: &'a Blueprint, facts: &'a ClusterFacts, node: &'a ClusterNode) -> Self {
         let network = blueprint.running_network();
         let has_ranges = blueprint.knows_pod_ranges();
         let others = facts.nodes.iter().filter(|other| other.name != node.name);
@@ -77,7 +77,7 @@ impl<'a> NftTable<'a> {
             pods: has_ranges.then_some(node.pod_range),
             ssh_ports: &node.ssh_ports,
         });
-        let unmanaged = facts.guests.iter().map(|node| FirewallNode {
+        let unmanaged = facts.unmanaged_nodes.iter().map(|node| FirewallNode {
             pool: "",
             role: Role::Worker,
             address: node.address,
@@ -112,7 +112,7 @@ impl<'a> NftTable<'a> {
     }
 
     /// The addresses of a flow's source. There are none for a pool that has no nodes.
-    fn ranges_of(&self, source: &Sender) -> Vec<Ipv4Net> {
+    fn ranges_of(&self, source: &FlowSource) -> Vec<Ipv4Net> {
         let mut ranges: Vec<Ipv4Net> = Vec::new();
         for node in self.nodes.iter().filter(|node| is_source(node, source)) {
             if let Some(pod_range) = node.pods {
@@ -120,7 +120,7 @@ impl<'a> NftTable<'a> {
             }
             ranges.push(node.address.into());
         }
-        if let Sender::Range(range) = source {
+        if let FlowSource::Range(range) = source {
             ranges.push(*range);
         }
         ranges
@@ -148,7 +148,7 @@ impl<'a> NftTable<'a> {
 
     fn allow_rules(&self, pool: &str, role: Role, port: &str) -> Vec<String> {
         let mut rules = Vec::new();
-        for flow in self.blueprint.flows().iter().filter(|flow| flow.to.include(pool, role)) {
+        for flow in self.blueprint.flows().iter().filter(|flow| flow.to.includes(pool, role)) {
             let ending = format!("{}return comment \"{}\"", traffic(flow, port), comment(&flow.reason()));
             rules.extend(self.sources(&flow.from).into_iter().map(|source| format!("{source} {ending}")));
         }
@@ -156,12 +156,12 @@ impl<'a> NftTable<'a> {
         rules
     }
 
-    fn sources(&self, source: &Sender) -> Vec<String> {
+    fn sources(&self, source: &FlowSource) -> Vec<String> {
         if let Some(source) = fixed_source(source) {
             return vec![source.to_owned()];
         }
         let mut sources = Vec::new();
-        if matches!(source, Sender::Range(_)) || self.nodes.iter().any(|node| is_source(node, source)) {
+        if matches!(source, FlowSource::Range(_)) || self.nodes.iter().any(|node| is_source(node, source)) {
             sources.push(format!("ip saddr $from_{}", self.source_numbers[source]));
         }
         // With a CNI whose addresses do not identify a node, the node still recognizes its own pods by their devices.
@@ -297,18 +297,18 @@ const LINK_MAINTENANCE: [&str; 4] = [
     "ip protocol igmp accept",
 ];
 
-fn is_source(node: &FirewallNode, source: &Sender) -> bool {
+fn is_source(node: &FirewallNode, source: &FlowSource) -> bool {
     match source {
-        Sender::Nodes(nodes) => nodes.include(node.pool, node.role),
-        Sender::Range(range) => range.contains(&node.address),
+        FlowSource::Nodes(nodes) => nodes.includes(node.pool, node.role),
+        FlowSource::Range(range) => range.contains(&node.address),
     }
 }
 
 /// The match for a flow's source that needs no variable of its own.
-fn fixed_source(source: &Sender) -> Option<&'static str> {
+fn fixed_source(source: &FlowSource) -> Option<&'static str> {
     match source {
-        Sender::Nodes(Nodes::All) => Some("ip saddr $cluster"),
-        Sender::Range(range) if range.prefix_len() == 0 => Some("meta nfproto ipv4"),
+        FlowSource::Nodes(NodeScope::All) => Some("ip saddr $cluster"),
+        FlowSource::Range(range) if range.prefix_len() == 0 => Some("meta nfproto ipv4"),
         _ => None,
     }
 }

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 /// Some of the cluster's nodes. As the source of a flow, they include their pods.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Nodes {
+pub enum NodeScope {
     All,
     Role(Role),
     Pool(String),
 }
 
-impl Nodes {
-    pub fn include(&self, pool: &str, role: Role) -> bool {
+impl NodeScope {
+    pub fn includes(&self, pool: &str, role: Role) -> bool {
         match self {
             Self::All => true,
             Self::Role(own) => *own == role,
@@ -25,7 +25,7 @@ impl Nodes {
     }
 }
 
-impl fmt::Display for Nodes {
+impl fmt::Display for NodeScope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::All => f.write_str("all nodes"),
@@ -38,12 +38,12 @@ impl fmt::Display for Nodes {
 /// Where a flow starts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Sender {
-    Nodes(Nodes),
+pub enum FlowSource {
+    Nodes(NodeScope),
     Range(Ipv4Net),
 }
 
-impl fmt::Display for Sender {
+impl fmt::Display for FlowSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Nodes(nodes) => nodes.fmt(f),
@@ -55,8 +55,8 @@ impl fmt::Display for Sender {
 /// Traffic that is let in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flow {
-    pub from: Sender,
-    pub to: Nodes,
+    pub from: FlowSource,
+    pub to: NodeScope,
     /// `None` for every protocol.
     pub protocol: Option<Protocol>,
     /// `None` for every port, and for a protocol that has none.

@@ -40,14 +40,14 @@ mod twin;
 pub mod user_data;
 mod workload;
 
-pub use addon::{Addon, ReleaseFile, Trial, upgrade_key};
-pub use blueprint::{Blueprint, Options, UserObjects};
+pub use addon::{ConfigCheck, ReleaseFile, RenderedAddon, upgrade_key};
+pub use blueprint::{Blueprint, BlueprintOptions, UserObjects};
 pub use cloud::explain::CredentialRow;
-pub use cluster_facts::{Guest, Site, SiteNode};
+pub use cluster_facts::{ClusterFacts, ClusterNode, UnmanagedNode};
 pub use default_class::ClassKind;
 pub use explain::{FirewallRow, PortRow};
-pub use flow::{Flow, Nodes, Sender};
-pub use listener::{Bind, Client, Listener};
+pub use flow::{Flow, FlowSource, NodeScope};
+pub use listener::{Bind, Listener, ListenerClient};
 pub use object::{
     GENERATED_ANNOTATION, IGNORE_WARNINGS_ANNOTATION, Object, Origin, SECRET_FIELDS_ANNOTATION, SECRET_PLACEHOLDER,
 };
@@ -55,5 +55,5 @@ pub use pod_ranges::{PodRangeAllocator, SearchFrom};
 pub use pools::{CONTROL_PLANE_LABEL, POOL_LABEL, PoolPlan};
 pub use port_claim::PortClaim;
 pub use proxy::ProxyEnvironment;
-pub use reach::{InvalidQuery, Verdict, parse_port};
+pub use reach::{InvalidQuery, Reachability, parse_port};
 pub use twin::{Twin, twin};

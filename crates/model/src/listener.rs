@@ -42,7 +42,7 @@ impl fmt::Display for Bind {
 
 /// Who must reach a listener. A node's pods count as the node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Client {
+pub enum ListenerClient {
     AllNodes,
     ControlPlane,
     /// The addresses in `firewall.apiAccess`.
@@ -58,7 +58,7 @@ pub struct Listener {
     pub port: u16,
     pub bind: Bind,
     /// The list is empty if only the node's own processes use the port.
-    pub clients: &'static [Client],
+    pub clients: &'static [ListenerClient],
 }
 
 impl Listener {
@@ -81,7 +81,7 @@ impl Listener {
         if is_scraped && self.bind == Bind::LOOPBACK { Self { bind: Bind::Any, ..self } } else { self }
     }
 
-    pub const fn reached_by(self, clients: &'static [Client]) -> Self {
+    pub const fn reached_by(self, clients: &'static [ListenerClient]) -> Self {
         Self { clients, ..self }
     }
 

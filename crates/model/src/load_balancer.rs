@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 use keelyard_spec::AddressRange;
 use serde_json::Value;
 
-use crate::{Blueprint, Site};
+use crate::{Blueprint, ClusterFacts};
 
 /// The `loadBalancerClass` by which a Service asks for keelyard. A Service that names no class gets it too.
 pub const CLASS: &str = "keelyard.io/load-balancer";
@@ -24,7 +24,7 @@ pub fn serves(service: &Value) -> bool {
 
 impl Blueprint {
     /// The addresses for Services. Empty if load balancers are off.
-    pub fn load_balancer_addresses(&self, facts: &Site) -> Vec<AddressRange> {
+    pub fn load_balancer_addresses(&self, facts: &ClusterFacts) -> Vec<AddressRange> {
         let settings = &self.spec().network.load_balancer;
         if !settings.enabled {
             return Vec::new();
@@ -38,7 +38,7 @@ impl Blueprint {
     }
 
     /// What the firewall opens besides the flows, which all end at nodes.
-    pub fn explain_load_balancers(&self, facts: Option<&Site>) -> Option<String> {
+    pub fn explain_load_balancers(&self, facts: Option<&ClusterFacts>) -> Option<String> {
         if !self.spec().network.load_balancer.enabled {
             return None;
         }
@@ -48,13 +48,14 @@ impl Blueprint {
         Some(format!("Load balancers ({addresses}): {ACCESS_DESCRIPTION}."))
     }
 
-    pub(crate) fn is_load_balancer_address(&self, facts: Option<&Site>, address: Ipv4Addr) -> bool {
+    pub(crate) fn is_load_balancer_address(&self, facts: Option<&ClusterFacts>, address: Ipv4Addr) -> bool {
         self.known_addresses(facts).iter().any(|range| range.contains(address))
     }
 
     /// Before the cluster exists, a range that the provider is yet to pick is left out.
-    fn known_addresses(&self, facts: Option<&Site>) -> Vec<AddressRange> {
-        let placeholder = Site { node_range: self.spec().network.node_cidr, ..Site::placeholder(self.spec()) };
+    fn known_addresses(&self, facts: Option<&ClusterFacts>) -> Vec<AddressRange> {
+        let placeholder =
+            ClusterFacts { node_range: self.spec().network.node_cidr, ..ClusterFacts::placeholder(self.spec()) };
         self.load_balancer_addresses(facts.unwrap_or(&placeholder))
     }
 }

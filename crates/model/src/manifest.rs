@@ -1,6 +1,6 @@
 //! Reads users' manifests and Helm's output.
 
-use keelyard_spec::yaml::{self, Limits, Node, Repeats};
+use keelyard_spec::yaml::{self, DuplicateKeys, Node, YamlLimits};
 use keelyard_spec::{Label, Report, SourceFile, Span};
 
 use crate::{Object, Origin, workload};
@@ -9,22 +9,22 @@ use crate::{Object, Origin, workload};
 ///
 /// Messages quote no line of a file that may hold a Secret; they give its name and line number alone.
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Object>, Report> {
-    read(name, bytes, Repeats::IfAlike).map(|(objects, _)| objects)
+    read(name, bytes, DuplicateKeys::AllowedIfEqual).map(|(objects, _)| objects)
 }
 
 /// Like [`parse`], for a chart's output. A duplicate key is only a warning, since the chart's user cannot fix it.
 pub fn parse_rendered(name: &str, bytes: &[u8]) -> Result<(Vec<Object>, Report), Report> {
-    read(name, bytes, Repeats::LastWins)
+    read(name, bytes, DuplicateKeys::LastWins)
 }
 
-fn read(name: &str, bytes: &[u8], repeats: Repeats) -> Result<(Vec<Object>, Report), Report> {
+fn read(name: &str, bytes: &[u8], repeats: DuplicateKeys) -> Result<(Vec<Object>, Report), Report> {
     // A decoding error quotes no line. The text ends at the error, and kubectl writes a Secret's data before its kind.
-    let file = yaml::decode(name, bytes, &Limits::MANIFEST).map_err(without_lines)?;
+    let file = yaml::decode(name, bytes, &YamlLimits::MANIFEST).map_err(without_lines)?;
     // kubectl ends the last line too, so a `|` block there keeps its line break however the file was saved.
     let file = if file.text().ends_with('\n') { file } else { SourceFile::new(name, [file.text(), "\n"].concat()) };
     let quotable = !may_hold_secret(file.text());
     let mut reader = Reader { file, quotable, objects: Vec::new(), report: Report::new() };
-    let documents = yaml::parse_into(&reader.file, &Limits::MANIFEST, repeats, &mut reader.report);
+    let documents = yaml::parse_into(&reader.file, &YamlLimits::MANIFEST, repeats, &mut reader.report);
     if !reader.report.has_errors() {
         for document in documents.into_iter().flatten() {
             reader.read(&document, None);
@@ -33,7 +33,7 @@ fn read(name: &str, bytes: &[u8], repeats: Repeats) -> Result<(Vec<Object>, Repo
     let Reader { file, objects, report, .. } = reader;
     let redact = |report| if quotable { report } else { without_lines(report) };
     if report.has_errors() {
-        return Err(redact(yaml::stray_line(&file).unwrap_or(report)));
+        return Err(redact(yaml::find_non_yaml_line(&file).unwrap_or(report)));
     }
     Ok((objects, redact(report)))
 }

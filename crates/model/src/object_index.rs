@@ -8,13 +8,13 @@ use keelyard_spec::Report;
 
 use crate::addon::default_namespace;
 use crate::workload::{ClusterNodes, LabelSelector, NodeSet, Workload};
-use crate::{Blueprint, Object, Site};
+use crate::{Blueprint, ClusterFacts, Object};
 
 /// The objects of the built-in add-ons, by the add-on's name.
 pub(crate) type BuiltInObjects = Vec<(&'static str, Vec<Object>)>;
 
 pub(crate) fn built_in_objects(blueprint: &Blueprint) -> BuiltInObjects {
-    let facts = Site::default();
+    let facts = ClusterFacts::default();
     let mut built_in = Vec::new();
     for builtin in blueprint.builtin_addons(blueprint.network()) {
         let values = (builtin.objects)(blueprint, &facts);

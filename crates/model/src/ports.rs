@@ -2,16 +2,17 @@
 
 use keelyard_spec::PortRange;
 
-use crate::listener::{Client, Listener};
+use crate::listener::{Listener, ListenerClient};
 
 pub const API_SERVER: Listener =
-    Listener::tcp(6443, "the Kubernetes API").reached_by(&[Client::AllNodes, Client::ApiUsers]);
+    Listener::tcp(6443, "the Kubernetes API").reached_by(&[ListenerClient::AllNodes, ListenerClient::ApiUsers]);
 
-pub const ETCD_CLIENT: Listener = Listener::tcp(2379, "clients").reached_by(&[Client::ControlPlane]);
-pub const ETCD_PEER: Listener = Listener::tcp(2380, "peers").reached_by(&[Client::ControlPlane]);
+pub const ETCD_CLIENT: Listener = Listener::tcp(2379, "clients").reached_by(&[ListenerClient::ControlPlane]);
+pub const ETCD_PEER: Listener = Listener::tcp(2380, "peers").reached_by(&[ListenerClient::ControlPlane]);
 pub const ETCD_METRICS: Listener = Listener::tcp(2381, "health and metrics").on_loopback();
 
-pub const KUBELET: Listener = Listener::tcp(10250, "logs, exec and metrics").reached_by(&[Client::ControlPlane]);
+pub const KUBELET: Listener =
+    Listener::tcp(10250, "logs, exec and metrics").reached_by(&[ListenerClient::ControlPlane]);
 pub const KUBELET_HEALTH: Listener = Listener::tcp(10248, "health").on_loopback();
 
 pub const CONTROLLER_MANAGER: Listener = Listener::tcp(10257, "health and metrics");
@@ -26,18 +27,21 @@ pub const KUBE_PROXY_METRICS: Listener = Listener::tcp(10249, "metrics").on_loop
 pub const KUBE_PROXY_HEALTH: Listener = Listener::tcp(10256, "health");
 
 /// The tunnel of the `builtin` pod network.
-pub const BUILTIN_VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
+pub const BUILTIN_VXLAN: Listener =
+    Listener::udp(8472, "the pod network's VXLAN").reached_by(&[ListenerClient::AllNodes]);
 pub const BUILTIN_READY: Listener = Listener::tcp(6446, "readiness").on_loopback();
 
 /// With these heartbeats, the node that holds a load balancer's address tells the others that it is alive.
-pub const LOAD_BALANCER_HEARTBEATS: Listener =
-    Listener { bind: crate::Bind::NodeAddress, ..Listener::udp(6450, "heartbeats").reached_by(&[Client::AllNodes]) };
+pub const LOAD_BALANCER_HEARTBEATS: Listener = Listener {
+    bind: crate::Bind::NodeAddress,
+    ..Listener::udp(6450, "heartbeats").reached_by(&[ListenerClient::AllNodes])
+};
 /// The heartbeats for `apiVIP`, between control-plane nodes.
 pub const API_VIP_HEARTBEATS: Listener =
-    Listener { port: 6451, ..LOAD_BALANCER_HEARTBEATS.reached_by(&[Client::ControlPlane]) };
+    Listener { port: 6451, ..LOAD_BALANCER_HEARTBEATS.reached_by(&[ListenerClient::ControlPlane]) };
 
 /// The join service on control-plane nodes, where workers in a scaling group authenticate with their instance identity.
-pub const JOIN: Listener = Listener::tcp(6447, "workers that join").reached_by(&[Client::AllNodes]);
+pub const JOIN: Listener = Listener::tcp(6447, "workers that join").reached_by(&[ListenerClient::AllNodes]);
 
 /// The proxy between pods and GCE's metadata server, on nodes that conceal their metadata.
 pub const METADATA_PROXY: Listener =

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use keelyard_spec::{Kubernetes, Provider, ProxyLogins, Spec};
+use keelyard_spec::{Kubernetes, ProviderSpec, ProxyLogins, Spec};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -41,8 +41,8 @@ impl ProxyEnvironment {
             .except(network.node_cidr)
             .except(spec.api_vip());
         Some(match &spec.provider {
-            Provider::Gce(gce) => environment.except([gce.metadata_address]).except([GCE_METADATA_NAME]),
-            Provider::Local(_) | Provider::Hosts(_) => environment,
+            ProviderSpec::Gce(gce) => environment.except([gce.metadata_address]).except([GCE_METADATA_NAME]),
+            ProviderSpec::Local(_) | ProviderSpec::Hosts(_) => environment,
             _ => environment.except([METADATA_ADDRESS]),
         })
     }

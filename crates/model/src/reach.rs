@@ -9,15 +9,15 @@ use serde::Serialize;
 
 use crate::cluster_facts::host_address;
 use crate::load_balancer::ACCESS_DESCRIPTION;
-use crate::{Blueprint, Nodes, Sender, Site};
+use crate::{Blueprint, ClusterFacts, FlowSource, NodeScope};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Verdict {
+pub struct Reachability {
     pub open: bool,
     pub why: String,
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for Reachability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", if self.open { "open" } else { "closed" }, self.why)
     }
@@ -48,12 +48,14 @@ struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    fn is(&self, source: &Sender) -> bool {
+    fn is(&self, source: &FlowSource) -> bool {
         match source {
-            Sender::Nodes(Nodes::All) => self.is_in_cluster,
-            Sender::Nodes(nodes) => self.pool.is_some_and(|pool| nodes.include(&pool.name, pool.role)),
-            Sender::Range(range) if range.prefix_len() == 0 => true,
-            Sender::Range(range) => !self.addresses.is_empty() && self.addresses.iter().all(|own| range.contains(own)),
+            FlowSource::Nodes(NodeScope::All) => self.is_in_cluster,
+            FlowSource::Nodes(nodes) => self.pool.is_some_and(|pool| nodes.includes(&pool.name, pool.role)),
+            FlowSource::Range(range) if range.prefix_len() == 0 => true,
+            FlowSource::Range(range) => {
+                !self.addresses.is_empty() && self.addresses.iter().all(|own| range.contains(own))
+            }
         }
     }
 }
@@ -62,19 +64,19 @@ impl Blueprint {
     /// Whether `from`, a pool or an address, may connect to the nodes of the pool `to`. A pool includes its pods.
     ///
     /// `to` may also be an address that nodes share: a load balancer's, or the API's.
-    pub fn reach(&self, from: &str, to: &str, port: u16, protocol: Protocol) -> Result<Verdict, InvalidQuery> {
+    pub fn reach(&self, from: &str, to: &str, port: u16, protocol: Protocol) -> Result<Reachability, InvalidQuery> {
         self.reach_at(None, from, to, port, protocol)
     }
 
     /// Like [`Self::reach`]. With the cluster's facts, it also knows the addresses of the nodes and their pods.
     pub fn reach_at(
         &self,
-        facts: Option<&Site>,
+        facts: Option<&ClusterFacts>,
         from: &str,
         to: &str,
         port: u16,
         protocol: Protocol,
-    ) -> Result<Verdict, InvalidQuery> {
+    ) -> Result<Reachability, InvalidQuery> {
         let caller = match from.parse() {
             Ok(IpAddr::V4(address)) => self.caller_at(address, facts),
             Ok(IpAddr::V6(_)) => {
@@ -87,7 +89,7 @@ impl Blueprint {
             && self.is_load_balancer_address(facts, address)
         {
             let why = format!("{address} is for load balancers, so it is only {ACCESS_DESCRIPTION}");
-            return Ok(Verdict { open: true, why });
+            return Ok(Reachability { open: true, why });
         }
         // The control-plane node that holds the API's virtual IP treats it as its own address.
         let is_api_vip = shared_address.is_some() && shared_address == self.spec().api_vip();
@@ -97,15 +99,18 @@ impl Blueprint {
             _ => self.named_pool(to)?,
         };
         if !self.spec().firewall.enabled {
-            return Ok(Verdict { open: true, why: "firewall.enabled is false, so keelyard closes nothing".to_owned() });
+            return Ok(Reachability {
+                open: true,
+                why: "firewall.enabled is false, so keelyard closes nothing".to_owned(),
+            });
         }
         let matching = self
             .flows()
             .iter()
-            .filter(|flow| flow.to.include(&target.name, target.role) && flow.carries(protocol, port));
+            .filter(|flow| flow.to.includes(&target.name, target.role) && flow.carries(protocol, port));
         let (open, others): (Vec<_>, Vec<_>) = matching.partition(|flow| caller.is(&flow.from));
         if let Some(flow) = open.first() {
-            return Ok(Verdict { open: true, why: flow.to_string() });
+            return Ok(Reachability { open: true, why: flow.to_string() });
         }
         let traffic = if protocol.has_ports() { format!("{port}/{protocol}") } else { protocol.to_string() };
         let mut why = format!("no flow lets {from} reach {to} on {traffic}");
@@ -113,7 +118,7 @@ impl Blueprint {
             let sources: Vec<String> = others.iter().map(|flow| format!("{} ({})", flow.from, flow.reason())).collect();
             why += &format!("; it is open only to {}", sources.join(", "));
         }
-        Ok(Verdict { open: false, why })
+        Ok(Reachability { open: false, why })
     }
 
     fn named_pool(&self, name: &str) -> Result<&Pool, InvalidQuery> {
@@ -127,7 +132,7 @@ impl Blueprint {
         })
     }
 
-    fn caller_in<'a>(&self, pool: &'a Pool, facts: Option<&Site>) -> Caller<'a> {
+    fn caller_in<'a>(&self, pool: &'a Pool, facts: Option<&ClusterFacts>) -> Caller<'a> {
         let addresses = match facts {
             Some(facts) => {
                 facts.nodes.iter().filter(|node| node.pool == pool.name).map(|node| node.address.into()).collect()
@@ -141,7 +146,7 @@ impl Blueprint {
         Caller { pool: Some(pool), is_in_cluster: true, addresses }
     }
 
-    fn caller_at(&self, address: Ipv4Addr, facts: Option<&Site>) -> Caller<'_> {
+    fn caller_at(&self, address: Ipv4Addr, facts: Option<&ClusterFacts>) -> Caller<'_> {
         let spec = self.spec();
         let is_pod_of = |range: Ipv4Net| self.knows_pod_ranges() && range.contains(&address);
         let mut nodes = facts.into_iter().flat_map(|facts| &facts.nodes);
@@ -149,7 +154,8 @@ impl Blueprint {
             return Caller { pool: spec.pool(&node.pool), is_in_cluster: true, addresses: vec![node.address.into()] };
         }
         let pool = spec.pools.iter().find(|pool| pool.hosts.iter().any(|host| host_address(host) == Some(address)));
-        let is_unmanaged_node = facts.is_some_and(|facts| facts.guests.iter().any(|node| node.address == address));
+        let is_unmanaged_node =
+            facts.is_some_and(|facts| facts.unmanaged_nodes.iter().any(|node| node.address == address));
         let is_in_cluster = pool.is_some() || is_unmanaged_node || spec.network.pod_cidr.contains(&address);
         Caller { pool, is_in_cluster, addresses: vec![address.into()] }
     }

@@ -13,9 +13,9 @@ pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 /// The name of a directory that lies directly in [`paths::VOLUMES`]. It is validated, so it cannot point anywhere else.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Directory(String);
+pub struct VolumeDirectoryName(String);
 
-impl Directory {
+impl VolumeDirectoryName {
     pub fn named(name: &str) -> Option<Self> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.');
         let is_valid = name.starts_with(|first: char| first.is_ascii_alphanumeric()) && name.bytes().all(is_plain);
@@ -43,11 +43,11 @@ mod tests {
 
     #[test]
     fn only_a_path_directly_below_the_volumes_is_a_directory() {
-        let below = |rest: &str| Directory::at(&format!("{}{rest}", paths::VOLUMES));
+        let below = |rest: &str| VolumeDirectoryName::at(&format!("{}{rest}", paths::VOLUMES));
         assert_eq!(below("/pvc-1").unwrap().path(), "/var/lib/keelyard-volumes/pvc-1");
         for rest in ["", "/", "/.", "/..", "/../etcd", "/pvc-1/..", "/pvc-1/data", "//etc", "-other/pvc-1", "/a\0"] {
             assert_eq!(below(rest), None, "{rest}");
         }
-        assert_eq!(Directory::at("/etc"), None);
+        assert_eq!(VolumeDirectoryName::at("/etc"), None);
     }
 }

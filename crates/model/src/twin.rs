@@ -1,7 +1,7 @@
 //! The small local cluster on which a spec is rehearsed.
 
 use keelyard_spec::{
-    Arch, Cni, LocalProvider, Mirrors, Mount, Os, Pool, Provider, Role, Schedule, Source, Spec, Version,
+    Arch, BundleSource, Cni, LocalMount, LocalProvider, Mirrors, Os, Pool, ProviderSpec, Role, Schedule, Spec, Version,
     is_namespaced_sysctl, release,
 };
 
@@ -10,7 +10,7 @@ use crate::{CONTROL_PLANE_LABEL, POOL_LABEL, PoolPlan, catalog, pools};
 /// A local spec that behaves like another.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Twin {
-    /// The twin's spec, whose blueprint takes [`crate::Options::REHEARSAL`]. Its `state` is still the original's.
+    /// The twin's spec, whose blueprint takes [`crate::BlueprintOptions::REHEARSAL`]. Its `state` is still the original's.
     pub spec: Spec,
     /// Each difference from the original that the user should know of.
     pub notes: Vec<String>,
@@ -43,9 +43,10 @@ pub fn twin(original: &Spec) -> Twin {
 }
 
 fn use_local_provider(original: &Spec, spec: &mut Spec, notes: &mut Vec<String>) {
-    let mtu = if let Provider::Local(local) = &original.provider { local.mtu } else { LocalProvider::default().mtu };
-    let mounts = original.mounts().iter().map(|mount| Mount { read_only: true, ..mount.clone() }).collect();
-    spec.provider = Provider::Local(LocalProvider { uplink: false, mtu, mounts, ..LocalProvider::default() });
+    let mtu =
+        if let ProviderSpec::Local(local) = &original.provider { local.mtu } else { LocalProvider::default().mtu };
+    let mounts = original.mounts().iter().map(|mount| LocalMount { read_only: true, ..mount.clone() }).collect();
+    spec.provider = ProviderSpec::Local(LocalProvider { uplink: false, mtu, mounts, ..LocalProvider::default() });
     if original.mounts().iter().any(|mount| !mount.read_only) {
         notes.push("every mount is read-only".to_owned());
     }
@@ -54,7 +55,7 @@ fn use_local_provider(original: &Spec, spec: &mut Spec, notes: &mut Vec<String>)
 
 fn use_packaged_kubernetes(original: &Spec, spec: &mut Spec, notes: &mut Vec<String>) {
     let kubernetes = &mut spec.kubernetes;
-    kubernetes.source = Source::Packages;
+    kubernetes.source = BundleSource::Packages;
     kubernetes.mirrors = Mirrors::default();
     if kubernetes.proxy.take().is_some() {
         notes.push("the nodes use no proxy".to_owned());
@@ -71,7 +72,7 @@ fn use_packaged_kubernetes(original: &Spec, spec: &mut Spec, notes: &mut Vec<Str
 fn shrink_pools(original: &Spec, spec: &mut Spec, notes: &mut Vec<String>) {
     spec.pools = original.pools.iter().zip(pools::plan(original)).map(small_pool).collect();
     // etcd needs an odd number of members.
-    if spec.count(Role::ControlPlane).is_multiple_of(2)
+    if spec.node_count(Role::ControlPlane).is_multiple_of(2)
         && let Some(pool) = spec.pools.iter_mut().find(|pool| pool.role == Role::ControlPlane && pool.count > 0)
     {
         pool.count += 1;
@@ -158,7 +159,7 @@ fn nearest_packaged(wanted: Version) -> Version {
         let patches = if known.minor == wanted.minor { known.patch.abs_diff(wanted.patch) } else { 0 };
         (known.minor.abs_diff(wanted.minor), patches, std::cmp::Reverse(known.patch))
     };
-    release::known(Source::Packages).iter().min_by_key(distance).copied().unwrap_or(wanted)
+    release::known(BundleSource::Packages).iter().min_by_key(distance).copied().unwrap_or(wanted)
 }
 
 impl Twin {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::anyhow;
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use keelyard_model::cloud::secret::{CLIENT_CERT, CLIENT_KEY, CREDENTIAL_ID, CREDENTIAL_SECRET};
 use serde::Deserialize;
 use serde_json::json;
@@ -33,7 +33,7 @@ impl Credential {
     }
 }
 
-fn cannot_create_credential() -> Failure {
+fn cannot_create_credential() -> ProviderError {
     anyhow!(
         "this login may not create the application credential that the add-ons need; log in with a password or an \
          unrestricted credential, or create one for them and put it in {ID_VARIABLE} and {SECRET_VARIABLE}"
@@ -46,12 +46,12 @@ impl Openstack {
         format!("keelyard-{}", self.id)
     }
 
-    async fn credentials_path(&self) -> Result<String, Failure> {
+    async fn credentials_path(&self) -> Result<String, ProviderError> {
         Ok(format!("users/{}/application_credentials", self.api()?.session().await?.user))
     }
 
     /// The credential in the environment, or else the one in state if Keystone still accepts it.
-    async fn usable_credential(&self, secrets: &Secrets) -> Result<Option<Credential>, Failure> {
+    async fn usable_credential(&self, secrets: &Secrets) -> Result<Option<Credential>, ProviderError> {
         let api = self.api()?;
         let variable = |name: &str| self.environment.variables.get(name).cloned();
         match (variable(ID_VARIABLE), variable(SECRET_VARIABLE)) {
@@ -61,13 +61,13 @@ impl Openstack {
         }
     }
 
-    async fn stored_credential_if_valid(&self, secrets: &Secrets) -> Result<Option<Credential>, Failure> {
+    async fn stored_credential_if_valid(&self, secrets: &Secrets) -> Result<Option<Credential>, ProviderError> {
         let Some(stored) = Credential::stored(secrets) else { return Ok(None) };
         Ok(self.api()?.accepts(&stored.id, &stored.secret).await?.then_some(stored))
     }
 
     /// Fails now if [`Self::issue_credential`] would, which runs only once all resources exist. Returns warnings.
-    pub(crate) async fn check_credential(&self, secrets: &Secrets) -> Result<Vec<String>, Failure> {
+    pub(crate) async fn check_credential(&self, secrets: &Secrets) -> Result<Vec<String>, ProviderError> {
         let session = self.api()?.session().await?;
         // If the stored credential has been revoked, this login can create another.
         if !session.is_restricted && Credential::stored(secrets).is_some() {
@@ -89,7 +89,7 @@ impl Openstack {
         )])
     }
 
-    pub(crate) async fn issue_credential(&self, secrets: &mut Secrets) -> Result<(), Failure> {
+    pub(crate) async fn issue_credential(&self, secrets: &mut Secrets) -> Result<(), ProviderError> {
         let credential = match self.usable_credential(secrets).await? {
             Some(credential) => credential,
             None => self.new_credential().await?,
@@ -104,7 +104,7 @@ impl Openstack {
         Ok(())
     }
 
-    async fn new_credential(&self) -> Result<Credential, Failure> {
+    async fn new_credential(&self) -> Result<Credential, ProviderError> {
         // Keystone shows a secret only once, so a credential that a killed run created is of no use.
         self.delete_own_credential().await?;
         let api = self.api()?;
@@ -122,7 +122,7 @@ impl Openstack {
     }
 
     /// Keystone keeps a credential under the user who created it, and shows it to no other.
-    async fn delete_own_credential(&self) -> Result<(), Failure> {
+    async fn delete_own_credential(&self) -> Result<(), ProviderError> {
         let api = self.api()?;
         let path = self.credentials_path().await?;
         let name = self.credential_name();
@@ -136,7 +136,7 @@ impl Openstack {
     }
 
     /// Returns a warning if the add-ons' credential is still valid afterwards.
-    pub(crate) async fn revoke_credential(&self, secrets: &Secrets) -> Result<Vec<String>, Failure> {
+    pub(crate) async fn revoke_credential(&self, secrets: &Secrets) -> Result<Vec<String>, ProviderError> {
         self.delete_own_credential().await?;
         let warning = |credential: Credential| {
             let id = credential.id;

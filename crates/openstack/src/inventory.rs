@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use keelyard_cloud::{Choices, CloudInstance, CloudInventory, Existing, Outputs, is_placeholder};
-use keelyard_engine::Observed;
+use keelyard_cloud::{CloudChoices, CloudInstance, CloudInventory, Existing, Outputs, is_placeholder};
+use keelyard_engine::ObservedResource;
 use keelyard_model::cloud::fact;
 use keelyard_spec::Role;
 
@@ -15,13 +15,13 @@ use crate::design::addresses;
 use crate::kinds::{API, FloatingIp, LoadBalancer, Network, Port, Server, Subnet};
 use crate::{Openstack, notes};
 
-type Observation = [Observed<Outputs>];
+type Observation = [ObservedResource<Outputs>];
 
 impl Openstack {
     pub(crate) fn take_inventory(
         &self,
         session: &Session,
-        choices: &Choices,
+        choices: &CloudChoices,
         observed: &Observation,
     ) -> Result<CloudInventory> {
         let chosen_addresses = addresses_chosen_by_neutron(choices, observed)?;
@@ -80,7 +80,12 @@ impl Openstack {
         })
     }
 
-    fn facts(&self, session: &Session, choices: &Choices, observed: &Observation) -> Result<BTreeMap<String, String>> {
+    fn facts(
+        &self,
+        session: &Session,
+        choices: &CloudChoices,
+        observed: &Observation,
+    ) -> Result<BTreeMap<String, String>> {
         let api = self.api()?;
         let own_network = Outputs::all::<Network>(observed).next().map(|network| network.id.clone());
         let own_subnet = Outputs::all::<Subnet>(observed).next().map(|subnet| subnet.id.clone());
@@ -114,7 +119,7 @@ impl Openstack {
 }
 
 /// On another project's network: by node, the address of its port, or a placeholder while it has none.
-fn addresses_chosen_by_neutron(choices: &Choices, observed: &Observation) -> Result<BTreeMap<String, Ipv4Addr>> {
+fn addresses_chosen_by_neutron(choices: &CloudChoices, observed: &Observation) -> Result<BTreeMap<String, Ipv4Addr>> {
     let mut chosen = BTreeMap::new();
     if choices.get(&notes::SHARED_NETWORK)? != Some(true) {
         return Ok(chosen);

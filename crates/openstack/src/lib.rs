@@ -27,10 +27,10 @@ use anyhow::{Result, bail};
 use async_trait::async_trait;
 use keelyard_cloud::terraform::Module;
 use keelyard_cloud::{
-    Choices, Cloud, CloudInventory, Design, OperatorPolicy, Outputs, ResourceChanges, ResourceKind, Slot,
+    Cloud, CloudChoices, CloudDesign, CloudInventory, OperatorPolicy, Outputs, ResourceChanges, ResourceKind, Slot,
 };
-use keelyard_engine::{Failure, Key, Observed};
-use keelyard_model::cloud::Names;
+use keelyard_engine::{ObservedResource, ProviderError, ResourceKey};
+use keelyard_model::cloud::CloudNames;
 use keelyard_spec::{OpenstackProvider, Spec};
 
 pub use self::api::Environment;
@@ -53,7 +53,7 @@ pub struct Openstack {
 
 fn settings(spec: &Spec) -> Result<&OpenstackProvider> {
     match &spec.provider {
-        keelyard_spec::Provider::Openstack(settings) => Ok(settings),
+        keelyard_spec::ProviderSpec::Openstack(settings) => Ok(settings),
         other => bail!("the provider is {}, not openstack", other.kind()),
     }
 }
@@ -93,31 +93,31 @@ impl Openstack {
 
 #[async_trait]
 impl Cloud for Openstack {
-    const HAS_GROUPS: bool = false;
+    const HAS_SCALING_GROUPS: bool = false;
     const MOVES_EMPTY_SLOTS: bool = true;
 
     fn new(spec: &Spec, id: &str) -> Result<Self> {
         Self::with_environment(Environment::from_process(), spec, id)
     }
 
-    fn load_choices(&self, choices: &Choices) -> Result<()> {
+    fn load_choices(&self, choices: &CloudChoices) -> Result<()> {
         self.has_used_designate.store(choices.has(&notes::USED_DESIGNATE), Ordering::Relaxed);
         Ok(())
     }
 
-    async fn resolve_choices(&self, choices: &mut Choices) -> Result<()> {
+    async fn resolve_choices(&self, choices: &mut CloudChoices) -> Result<()> {
         self.resolve(choices).await
     }
 
-    fn settle_offline(&self, choices: &mut Choices) -> Result<bool> {
+    fn resolve_choices_offline(&self, choices: &mut CloudChoices) -> Result<bool> {
         self.resolve_offline(choices)
     }
 
-    fn terraform(design: Design, existing: &[Observed<Outputs>]) -> Result<Module> {
+    fn terraform(design: CloudDesign, existing: &[ObservedResource<Outputs>]) -> Result<Module> {
         terraform::module(design, existing)
     }
 
-    fn resources(design: &Design) -> Result<Vec<Resource>> {
+    fn resources(design: &CloudDesign) -> Result<Vec<Resource>> {
         design::resources(design)
     }
 
@@ -139,38 +139,42 @@ impl Cloud for Openstack {
         Ok(Vec::new())
     }
 
-    async fn missing_images(&self, ids: &BTreeSet<&str>) -> Result<BTreeSet<String>, Failure> {
+    async fn missing_images(&self, ids: &BTreeSet<&str>) -> Result<BTreeSet<String>, ProviderError> {
         resolve::offerings::missing_images(self.api()?, ids).await
     }
 
-    async fn adopt_volumes(&self, former: Names<'_>) -> Result<Vec<String>, Failure> {
+    async fn adopt_volumes(&self, former: CloudNames<'_>) -> Result<Vec<String>, ProviderError> {
         self.relabel_volumes(former).await
     }
 
-    async fn inventory(&self, choices: &Choices, observed: &[Observed<Outputs>]) -> Result<CloudInventory, Failure> {
+    async fn inventory(
+        &self,
+        choices: &CloudChoices,
+        observed: &[ObservedResource<Outputs>],
+    ) -> Result<CloudInventory, ProviderError> {
         let session = self.api()?.session().await?;
         // `delete` resolves nothing, so check here: in another project it would find nothing, and report success.
         resolve::require_same_project(&session, choices)?;
         Ok(self.take_inventory(&session, choices, observed)?)
     }
 
-    fn machine_key(slot: &Slot) -> Key {
+    fn machine_key(slot: &Slot) -> ResourceKey {
         Server::key(&slot.node.name)
     }
 
-    async fn check_secrets(&self, secrets: &BTreeMap<String, String>) -> Result<Vec<String>, Failure> {
+    async fn check_secrets(&self, secrets: &BTreeMap<String, String>) -> Result<Vec<String>, ProviderError> {
         self.check_credential(secrets).await
     }
 
-    async fn issue_secrets(&self, secrets: &mut BTreeMap<String, String>) -> Result<(), Failure> {
+    async fn issue_secrets(&self, secrets: &mut BTreeMap<String, String>) -> Result<(), ProviderError> {
         self.issue_credential(secrets).await
     }
 
-    async fn revoke_secrets(&self, secrets: &BTreeMap<String, String>) -> Result<Vec<String>, Failure> {
+    async fn revoke_secrets(&self, secrets: &BTreeMap<String, String>) -> Result<Vec<String>, ProviderError> {
         self.revoke_credential(secrets).await
     }
 
-    async fn sweep(&self) -> Result<Vec<String>, Failure> {
+    async fn sweep(&self) -> Result<Vec<String>, ProviderError> {
         self.sweep_controller_resources().await
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, anyhow};
 use futures::future::try_join_all;
 use futures::try_join;
-use keelyard_engine::{Failure, Resource as _};
+use keelyard_engine::{ProviderError, Resource as _};
 use serde::Deserialize;
 
 use crate::Openstack;
@@ -39,7 +39,7 @@ impl Openstack {
         require_no_problems([of_servers, of_others].concat())
     }
 
-    async fn check_servers_and_quotas(&self, changes: &PlannedResources<'_>) -> Result<Vec<String>, Failure> {
+    async fn check_servers_and_quotas(&self, changes: &PlannedResources<'_>) -> Result<Vec<String>, ProviderError> {
         let api = self.api()?;
         let mut servers = Vec::new();
         for resource in changes.new {
@@ -73,7 +73,7 @@ impl Openstack {
         Ok(problems)
     }
 
-    async fn check_other_resources(&self, changes: &PlannedResources<'_>) -> Result<Vec<String>, Failure> {
+    async fn check_other_resources(&self, changes: &PlannedResources<'_>) -> Result<Vec<String>, ProviderError> {
         let mut problems = Vec::new();
         for resource in changes.new {
             match resource {
@@ -87,7 +87,7 @@ impl Openstack {
         Ok(problems)
     }
 
-    async fn check_load_balancer(&self, load_balancer: &LoadBalancer) -> Result<Option<String>, Failure> {
+    async fn check_load_balancer(&self, load_balancer: &LoadBalancer) -> Result<Option<String>, ProviderError> {
         const SETTING: &str = "provider.openstack.loadBalancer";
         if let Some(requested) = &self.settings.load_balancer.provider {
             match self.load_balancer_providers().await? {
@@ -118,7 +118,7 @@ impl Openstack {
         Ok((!offered.contains(requested)).then(|| format!("Octavia has no zone `{requested}`; {fix}")))
     }
 
-    async fn check_dns_record(&self, record: &DnsRecord) -> Result<Option<String>, Failure> {
+    async fn check_dns_record(&self, record: &DnsRecord) -> Result<Option<String>, ProviderError> {
         let api = self.api()?;
         let name = &record.name;
         let Some(reply) = api.get(Designate, &format!("zones/{}", record.zone)).await.ignore_status(&[404])? else {
@@ -139,18 +139,18 @@ impl Openstack {
     }
 }
 
-async fn flavors(api: &Client, servers: &[&Server]) -> Result<Vec<FlavorReply>, Failure> {
+async fn flavors(api: &Client, servers: &[&Server]) -> Result<Vec<FlavorReply>, ProviderError> {
     if servers.is_empty() { Ok(Vec::new()) } else { api.list(Nova, "flavors/detail", &[]).await }
 }
 
 /// An image that is gone is left out, since the survey reports it.
-async fn images(api: &Client, servers: &[&Server]) -> Result<Vec<ImageReply>, Failure> {
+async fn images(api: &Client, servers: &[&Server]) -> Result<Vec<ImageReply>, ProviderError> {
     let ids: BTreeSet<&str> = servers.iter().map(|server| server.image.as_str()).collect();
     let lookups: Vec<_> = ids.into_iter().map(|id| offerings::image(api, id)).collect();
     Ok(try_join_all(lookups).await?.into_iter().flatten().collect())
 }
 
-async fn check_volume_types(api: &Client, servers: &[&Server]) -> Result<BTreeSet<String>, Failure> {
+async fn check_volume_types(api: &Client, servers: &[&Server]) -> Result<BTreeSet<String>, ProviderError> {
     let requested: BTreeSet<&str> =
         servers.iter().filter_map(|server| server.boot_volume.as_ref()?.kind.as_deref()).collect();
     if requested.is_empty() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::try_join;
 use keelyard_cloud::ResourceKind;
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -74,7 +74,7 @@ impl Demand {
 }
 
 /// Returns the problem, if any quota is too small.
-pub async fn check(api: &Client, demand: &Demand) -> Result<Option<String>, Failure> {
+pub async fn check(api: &Client, demand: &Demand) -> Result<Option<String>, ProviderError> {
     let (neutron, nova, cinder, octavia) =
         try_join!(in_neutron(api, demand), in_nova(api, demand), in_cinder(api, demand), in_octavia(api, demand))?;
     let shortages = [neutron, nova, cinder, octavia].concat();
@@ -92,12 +92,12 @@ async fn read<T: DeserializeOwned>(
     service: Service,
     path: &str,
     field: &str,
-) -> Result<Option<T>, Failure> {
+) -> Result<Option<T>, ProviderError> {
     let reply = api.get(service, path).await.ignore_status(&[403, 404])?;
     Ok(reply.map(|reply| reply.field(field)).transpose()?)
 }
 
-async fn in_neutron(api: &Client, demand: &Demand) -> Result<Vec<String>, Failure> {
+async fn in_neutron(api: &Client, demand: &Demand) -> Result<Vec<String>, ProviderError> {
     if IN_NEUTRON.iter().all(|(kind, _)| demand.count(kind) == 0) {
         return Ok(Vec::new());
     }
@@ -115,7 +115,7 @@ async fn in_neutron(api: &Client, demand: &Demand) -> Result<Vec<String>, Failur
     Ok(shortages)
 }
 
-async fn in_nova(api: &Client, demand: &Demand) -> Result<Vec<String>, Failure> {
+async fn in_nova(api: &Client, demand: &Demand) -> Result<Vec<String>, ProviderError> {
     let needs = [
         ("instances", demand.count(Server::KIND), "maxTotalInstances", "totalInstancesUsed"),
         ("cores", demand.cores, "maxTotalCores", "totalCoresUsed"),
@@ -125,7 +125,7 @@ async fn in_nova(api: &Client, demand: &Demand) -> Result<Vec<String>, Failure> 
     in_limits(api, Nova, &needs).await
 }
 
-async fn in_cinder(api: &Client, demand: &Demand) -> Result<Vec<String>, Failure> {
+async fn in_cinder(api: &Client, demand: &Demand) -> Result<Vec<String>, ProviderError> {
     let needs = [
         ("volumes", demand.volumes, "maxTotalVolumes", "totalVolumesUsed"),
         ("gigabytes", demand.gigabytes, "maxTotalVolumeGigabytes", "totalGigabytesUsed"),
@@ -134,7 +134,11 @@ async fn in_cinder(api: &Client, demand: &Demand) -> Result<Vec<String>, Failure
 }
 
 /// Each need is a name, an amount, and the keys of its limit and its usage.
-async fn in_limits(api: &Client, service: Service, needs: &[(&str, i64, &str, &str)]) -> Result<Vec<String>, Failure> {
+async fn in_limits(
+    api: &Client,
+    service: Service,
+    needs: &[(&str, i64, &str, &str)],
+) -> Result<Vec<String>, ProviderError> {
     if needs.iter().all(|(_, needed, ..)| *needed <= 0) {
         return Ok(Vec::new());
     }
@@ -148,7 +152,7 @@ async fn in_limits(api: &Client, service: Service, needs: &[(&str, i64, &str, &s
     Ok(shortages)
 }
 
-async fn in_octavia(api: &Client, demand: &Demand) -> Result<Vec<String>, Failure> {
+async fn in_octavia(api: &Client, demand: &Demand) -> Result<Vec<String>, ProviderError> {
     let needed = demand.count(LoadBalancer::KIND);
     let session = api.session().await?;
     if needed == 0 || !session.has(Octavia) {

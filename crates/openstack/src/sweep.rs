@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use futures::try_join;
 use keelyard_cloud::reply::null_as_default;
-use keelyard_engine::Failure;
-use keelyard_model::cloud::Names;
+use keelyard_engine::ProviderError;
+use keelyard_model::cloud::CloudNames;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -31,8 +31,8 @@ fn is_created_for(cluster: &str, item: &CommonFields) -> bool {
 
 impl Openstack {
     /// Returns a warning for each thing that it keeps.
-    pub(crate) async fn sweep_controller_resources(&self) -> Result<Vec<String>, Failure> {
-        let cluster = Names::new(&self.spec, &self.id).for_controllers();
+    pub(crate) async fn sweep_controller_resources(&self) -> Result<Vec<String>, ProviderError> {
+        let cluster = CloudNames::new(&self.spec, &self.id).cluster_name_for_controllers();
         let mut warnings = self.remove_service_load_balancers(&cluster).await?;
         self.remove_controller_groups(&cluster).await?;
         for volume in self.volumes_of(&cluster).await? {
@@ -41,7 +41,7 @@ impl Openstack {
         Ok(warnings)
     }
 
-    async fn remove_service_load_balancers(&self, cluster: &str) -> Result<Vec<String>, Failure> {
+    async fn remove_service_load_balancers(&self, cluster: &str) -> Result<Vec<String>, ProviderError> {
         let api = self.api()?;
         let (floating_ips, mut load_balancers) = try_join!(
             api.list_own::<FloatingIpReply>(Neutron, "floatingips"),
@@ -75,7 +75,7 @@ impl Openstack {
         Ok(warnings)
     }
 
-    async fn remove_controller_groups(&self, cluster: &str) -> Result<(), Failure> {
+    async fn remove_controller_groups(&self, cluster: &str) -> Result<(), ProviderError> {
         let api = self.api()?;
         let mut groups: Vec<CommonFields> = api.list_own(Neutron, "security-groups").await?;
         groups.retain(|group| ownership::is_created_by_controller(group) && is_created_for(cluster, group));
@@ -97,7 +97,7 @@ impl Openstack {
     }
 
     /// The volumes of a cluster's PersistentVolumes.
-    async fn volumes_of(&self, cluster: &str) -> Result<Vec<CommonFields>, Failure> {
+    async fn volumes_of(&self, cluster: &str) -> Result<Vec<CommonFields>, ProviderError> {
         let api = self.api()?;
         if !api.session().await?.has(Cinder) {
             return Ok(Vec::new());
@@ -109,11 +109,11 @@ impl Openstack {
     }
 
     /// The driver attaches any volume of the project, so the name in a volume's metadata matters only to `delete`.
-    pub(crate) async fn relabel_volumes(&self, former: Names<'_>) -> Result<Vec<String>, Failure> {
+    pub(crate) async fn relabel_volumes(&self, former: CloudNames<'_>) -> Result<Vec<String>, ProviderError> {
         let api = self.api()?;
-        let former_name = former.for_controllers();
+        let former_name = former.cluster_name_for_controllers();
         let (volumes, servers) = try_join!(self.volumes_of(&former_name), nova::list(api, former.id, &[]))?;
-        let cluster = Names::new(&self.spec, &self.id).for_controllers();
+        let cluster = CloudNames::new(&self.spec, &self.id).cluster_name_for_controllers();
         if !volumes.is_empty() && servers.iter().any(|server| server.unusable_reason().is_none()) {
             let ids: Vec<&str> = volumes.iter().map(|volume| volume.id.as_str()).collect();
             return Ok(vec![format!(

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use keelyard_cloud::terraform::{Block, Module, address, attribute};
-use keelyard_cloud::{Choices, Design, Existing, Image, Imports, Note, Outputs, ResourceKind};
-use keelyard_engine::{Key, Observed, Resource as _};
+use keelyard_cloud::{CloudChoices, CloudDesign, Existing, Imports, Note, Outputs, PinnedImage, ResourceKind};
+use keelyard_engine::{ObservedResource, Resource as _, ResourceKey};
 use keelyard_model::ports;
 use keelyard_spec::{OpenstackProvider, Spec};
 
@@ -27,7 +27,7 @@ pub struct Exporter<'a> {
 }
 
 /// A resource's block. Of all that it waits for, only the router's interface and the ports need a `depends_on`.
-pub fn block(terraform_type: &str, logical_name: &str, waits_for: &[Key]) -> Block {
+pub fn block(terraform_type: &str, logical_name: &str, waits_for: &[ResourceKey]) -> Block {
     let awaited = waits_for.iter().filter_map(|key| match key.kind.as_str() {
         RouterInterface::KIND => Some(address(RouterInterface::TERRAFORM_TYPE, &key.name)),
         Port::KIND => Some(address(Port::TERRAFORM_TYPE, &key.name)),
@@ -38,7 +38,13 @@ pub fn block(terraform_type: &str, logical_name: &str, waits_for: &[Key]) -> Blo
 
 impl Exporter<'_> {
     /// A [`block`] with a name, and the description that holds the owner tag.
-    pub(crate) fn owned_block(&self, terraform_type: &str, logical_name: &str, name: &str, waits_for: &[Key]) -> Block {
+    pub(crate) fn owned_block(
+        &self,
+        terraform_type: &str,
+        logical_name: &str,
+        name: &str,
+        waits_for: &[ResourceKey],
+    ) -> Block {
         let description = ownership::description(self.cluster_id, logical_name);
         block(terraform_type, logical_name, waits_for).set("name", name).set("description", description)
     }
@@ -68,7 +74,7 @@ impl Exporter<'_> {
     }
 }
 
-pub fn module(mut design: Design, existing: &[Observed<Outputs>]) -> Result<Module> {
+pub fn module(mut design: CloudDesign, existing: &[ObservedResource<Outputs>]) -> Result<Module> {
     let cloud = settings(design.spec())?.clone();
     // An older provider cannot set a load balancer's zone.
     let versions = if cloud.load_balancer.zone.is_some() { ">= 1.41.0, < 4.0.0" } else { ">= 1.31.0, < 4.0.0" };
@@ -87,11 +93,11 @@ pub fn module(mut design: Design, existing: &[Observed<Outputs>]) -> Result<Modu
 }
 
 /// Fills in an expression for whatever keelyard has not looked up.
-fn add_lookups(module: &mut Module, spec: &Spec, choices: &mut Choices) -> Result<()> {
+fn add_lookups(module: &mut Module, spec: &Spec, choices: &mut CloudChoices) -> Result<()> {
     let cloud = settings(spec)?;
     for pool in choices.pools_without_image(spec) {
         let id = id_by_name(module, "openstack_images_image_v2", pool.image.as_deref().unwrap_or_default());
-        choices.images.insert(pool.name.clone(), Image { asked: Image::asked_by(pool), id });
+        choices.images.insert(pool.name.clone(), PinnedImage { requested: PinnedImage::requested_by(pool), id });
     }
 
     let mut named: Vec<(Note<String>, &str, String)> = Vec::new();

@@ -1,15 +1,19 @@
 //! What works less well than the user may expect on this cloud. Every plan shows these.
 
 use anyhow::Result;
-use keelyard_cloud::{Choices, Outputs};
-use keelyard_engine::Observed;
+use keelyard_cloud::{CloudChoices, Outputs};
+use keelyard_engine::ObservedResource;
 
 use crate::design::allows_pod_addresses;
 use crate::kinds::Subnet;
 use crate::{Openstack, notes};
 
 impl Openstack {
-    pub(crate) fn collect_warnings(&self, choices: &Choices, observed: &[Observed<Outputs>]) -> Result<Vec<String>> {
+    pub(crate) fn collect_warnings(
+        &self,
+        choices: &CloudChoices,
+        observed: &[ObservedResource<Outputs>],
+    ) -> Result<Vec<String>> {
         let mut warnings = self.connection_warnings()?;
         let settings = &self.settings;
 
@@ -65,7 +69,7 @@ impl Openstack {
         Ok(warnings)
     }
 
-    fn volume_zone_warnings(&self, choices: &Choices) -> Result<Vec<String>> {
+    fn volume_zone_warnings(&self, choices: &CloudChoices) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
         if let Some(volume_zones) = choices.get(&notes::VOLUME_ZONES)?
             && self.settings.volume_topology.is_none()

@@ -13,7 +13,7 @@ use rcgen::{
 use serde::{Deserialize, Serialize};
 use yasna::models::ObjectIdentifier;
 
-use crate::{Certificate, KeyPair, SigningRequest, Usage, key, random};
+use crate::{Certificate, ExtendedKeyUsage, KeyPair, SigningRequest, key, random};
 
 pub const CA_LIFETIME: SignedDuration = SignedDuration::from_hours(3650 * 24);
 pub const LEAF_LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
@@ -22,22 +22,22 @@ pub(crate) const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
 /// The subject, names, usages and lifetime of a certificate that is to be issued.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Profile {
+pub struct CertificateProfile {
     pub common_name: String,
     /// Kubernetes reads these as the user's groups.
     pub organizations: Vec<String>,
     pub dns_names: Vec<String>,
     pub ips: Vec<IpAddr>,
-    pub usages: Vec<Usage>,
+    pub usages: Vec<ExtendedKeyUsage>,
     pub lifetime: SignedDuration,
 }
 
-impl Profile {
+impl CertificateProfile {
     /// A client certificate that lasts a year.
     pub fn client(common_name: impl Into<String>, organizations: &[&str]) -> Self {
         Self {
             organizations: organizations.iter().map(ToString::to_string).collect(),
-            usages: vec![Usage::Client],
+            usages: vec![ExtendedKeyUsage::Client],
             ..Self::server(common_name, Vec::new(), Vec::new())
         }
     }
@@ -49,18 +49,21 @@ impl Profile {
             organizations: Vec::new(),
             dns_names,
             ips,
-            usages: vec![Usage::Server],
+            usages: vec![ExtendedKeyUsage::Server],
             lifetime: LEAF_LIFETIME,
         }
     }
 
     /// A certificate for both server and client authentication, as an etcd member needs. It lasts a year.
     pub fn peer(common_name: impl Into<String>, dns_names: Vec<String>, ips: Vec<IpAddr>) -> Self {
-        Self { usages: vec![Usage::Server, Usage::Client], ..Self::server(common_name, dns_names, ips) }
+        Self {
+            usages: vec![ExtendedKeyUsage::Server, ExtendedKeyUsage::Client],
+            ..Self::server(common_name, dns_names, ips)
+        }
     }
 
     /// The same profile with another lifetime.
-    pub fn lasting(self, lifetime: Duration) -> Self {
+    pub fn with_lifetime(self, lifetime: Duration) -> Self {
         Self { lifetime: lifetime.try_into().unwrap_or(SignedDuration::MAX), ..self }
     }
 
@@ -115,19 +118,19 @@ impl Authority {
     }
 
     /// Generates a key and issues a certificate for it, which expires no later than the authority does.
-    pub fn issue(&self, profile: &Profile, now: Timestamp) -> Result<KeyPair> {
+    pub fn issue(&self, profile: &CertificateProfile, now: Timestamp) -> Result<KeyPair> {
         let key = key::generate()?;
         Ok(KeyPair { cert: self.certify(&key, profile, now)?, key: key.serialize_pem() })
     }
 
     /// Issues a certificate for the request's key. Everything else in the certificate comes from the profile.
-    pub fn issue_for(&self, request: &SigningRequest, profile: &Profile, now: Timestamp) -> Result<String> {
+    pub fn issue_for(&self, request: &SigningRequest, profile: &CertificateProfile, now: Timestamp) -> Result<String> {
         self.certify(&request.key, profile, now)
     }
 
     /// Cross-signs another authority. A server that sends the result after its own certificate is accepted by clients
     /// that trust only this authority.
-    pub fn vouch_for(&self, other: &Authority, now: Timestamp) -> Result<String> {
+    pub fn cross_sign(&self, other: &Authority, now: Timestamp) -> Result<String> {
         let own = self.certificate()?;
         let theirs = other.certificate()?;
         let mut params = params(&theirs.common_name, now, theirs.not_after.min(own.not_after))?;
@@ -137,12 +140,12 @@ impl Authority {
         Ok(params.signed_by(&key::parse(&other.key)?, &issuer)?.pem())
     }
 
-    fn certify(&self, key: &impl PublicKeyData, profile: &Profile, now: Timestamp) -> Result<String> {
+    fn certify(&self, key: &impl PublicKeyData, profile: &CertificateProfile, now: Timestamp) -> Result<String> {
         self.sign(key, profile, now)
             .with_context(|| format!("cannot issue a certificate for {:?}", profile.common_name))
     }
 
-    fn sign(&self, key: &impl PublicKeyData, profile: &Profile, now: Timestamp) -> Result<String> {
+    fn sign(&self, key: &impl PublicKeyData, profile: &CertificateProfile, now: Timestamp) -> Result<String> {
         let ca = self.certificate()?;
         ensure!(now < ca.not_after, "the CA {:?} expired at {}; rotate it first", ca.common_name, ca.not_after);
         ensure!(ca.matches_key(&self.key), "the CA's key does not belong to its certificate");
@@ -157,8 +160,8 @@ impl Authority {
         params.subject_alt_names = profile.alternative_names()?;
         for usage in &profile.usages {
             params.insert_extended_key_usage(match usage {
-                Usage::Server => ExtendedKeyUsagePurpose::ServerAuth,
-                Usage::Client => ExtendedKeyUsagePurpose::ClientAuth,
+                ExtendedKeyUsage::Server => ExtendedKeyUsagePurpose::ServerAuth,
+                ExtendedKeyUsage::Client => ExtendedKeyUsagePurpose::ClientAuth,
             });
         }
 
@@ -190,7 +193,7 @@ fn params(common_name: &str, now: Timestamp, expiry: Timestamp) -> Result<Certif
 }
 
 /// Replaces the subject and signs again, because rcgen keeps only one organization and a user can be in many groups.
-fn with_subject(cert: &[u8], profile: &Profile, signer: &rcgen::KeyPair) -> Result<Vec<u8>> {
+fn with_subject(cert: &[u8], profile: &CertificateProfile, signer: &rcgen::KeyPair) -> Result<Vec<u8>> {
     const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
     const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
 

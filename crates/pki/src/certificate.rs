@@ -14,7 +14,7 @@ use crate::key;
 /// An extended key usage: the side of a TLS connection that a certificate may authenticate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Usage {
+pub enum ExtendedKeyUsage {
     Server,
     Client,
 }
@@ -28,7 +28,7 @@ pub struct Certificate {
     pub issuer: String,
     pub dns_names: BTreeSet<String>,
     pub ips: BTreeSet<IpAddr>,
-    pub usages: BTreeSet<Usage>,
+    pub usages: BTreeSet<ExtendedKeyUsage>,
     pub is_ca: bool,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
@@ -70,10 +70,10 @@ impl Certificate {
         let mut usages = BTreeSet::new();
         if let Some(extension) = cert.extended_key_usage()? {
             if extension.value.server_auth {
-                usages.insert(Usage::Server);
+                usages.insert(ExtendedKeyUsage::Server);
             }
             if extension.value.client_auth {
-                usages.insert(Usage::Client);
+                usages.insert(ExtendedKeyUsage::Client);
             }
         }
         Ok(Self {
@@ -111,7 +111,7 @@ impl Certificate {
     }
 
     /// `sha256:<hex>` of the public key, as `kubeadm join --discovery-token-ca-cert-hash` takes it.
-    pub fn pin(&self) -> String {
+    pub fn public_key_hash(&self) -> String {
         format!("sha256:{}", hex::encode(digest(&SHA256, &self.public_key_info)))
     }
 }

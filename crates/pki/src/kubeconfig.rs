@@ -8,7 +8,7 @@ use crate::KeyPair;
 
 /// The CA against which the client verifies the server.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Trust {
+pub enum KubeconfigCa {
     /// The PEM text of one CA or several.
     Embedded(String),
     File(String),
@@ -16,7 +16,7 @@ pub enum Trust {
 
 /// How the client authenticates to the server.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Credentials {
+pub enum KubeconfigCredentials {
     Embedded(KeyPair),
     /// The paths of the certificate and the key, which may be the same file.
     Files {
@@ -34,23 +34,23 @@ pub enum Credentials {
 pub struct Kubeconfig {
     pub cluster: String,
     pub server: String,
-    pub ca: Trust,
+    pub ca: KubeconfigCa,
     /// The name of the user entry. For a [`merge`](Self::merge), no other cluster may use the same name.
     pub user: String,
-    pub credentials: Credentials,
+    pub credentials: KubeconfigCredentials,
     pub context: String,
 }
 
 impl Kubeconfig {
     /// A kubeconfig whose context is named `user@cluster`.
-    pub fn new(cluster: &str, server: &str, ca: Trust, user: &str, credentials: Credentials) -> Self {
+    pub fn new(cluster: &str, server: &str, ca: KubeconfigCa, user: &str, credentials: KubeconfigCredentials) -> Self {
         let context = format!("{user}@{cluster}");
         Self { cluster: cluster.into(), server: server.into(), ca, user: user.into(), credentials, context }
     }
 
     /// A kubeconfig that needs no other file.
     pub fn embedded(cluster: &str, server: &str, ca_pem: &str, user: &str, client: KeyPair) -> Self {
-        Self::new(cluster, server, Trust::Embedded(ca_pem.into()), user, Credentials::Embedded(client))
+        Self::new(cluster, server, KubeconfigCa::Embedded(ca_pem.into()), user, KubeconfigCredentials::Embedded(client))
     }
 
     /// Reads the current context of a kubeconfig, or else its first cluster, with no user.
@@ -67,20 +67,25 @@ impl Kubeconfig {
         let endpoint = entry(&document, "cluster", &cluster)?;
         let server = endpoint["server"].as_str().context("the kubeconfig's cluster has no server")?.into();
         let ca = match decode(endpoint, "certificate-authority-data")? {
-            Some(pem) => Trust::Embedded(pem),
-            None => Trust::File(endpoint["certificate-authority"].as_str().context("the kubeconfig has no CA")?.into()),
+            Some(pem) => KubeconfigCa::Embedded(pem),
+            None => KubeconfigCa::File(
+                endpoint["certificate-authority"].as_str().context("the kubeconfig has no CA")?.into(),
+            ),
         };
-        let credentials =
-            if user.is_empty() { Credentials::Anonymous } else { read_credentials(entry(&document, "user", &user)?)? };
+        let credentials = if user.is_empty() {
+            KubeconfigCredentials::Anonymous
+        } else {
+            read_credentials(entry(&document, "user", &user)?)?
+        };
         Ok(Self { cluster, server, ca, user, credentials, context })
     }
 
     pub fn embedded_ca(&self) -> Option<&str> {
-        if let Trust::Embedded(pem) = &self.ca { Some(pem) } else { None }
+        if let KubeconfigCa::Embedded(pem) = &self.ca { Some(pem) } else { None }
     }
 
     pub fn embedded_client(&self) -> Option<&KeyPair> {
-        if let Credentials::Embedded(pair) = &self.credentials { Some(pair) } else { None }
+        if let KubeconfigCredentials::Embedded(pair) = &self.credentials { Some(pair) } else { None }
     }
 
     /// Renders the kubeconfig as YAML.
@@ -90,7 +95,7 @@ impl Kubeconfig {
         for (list, entry) in &entries {
             text += &format!("{list}:\n{}", list_item(entry, ""));
         }
-        if self.credentials != Credentials::Anonymous {
+        if self.credentials != KubeconfigCredentials::Anonymous {
             text += &format!("current-context: {}\n", scalar(&json!(self.context)));
         }
         text
@@ -100,17 +105,17 @@ impl Kubeconfig {
     pub(crate) fn entries(&self) -> Vec<(&'static str, Value)> {
         let encode = |pem: &str| BASE64_STANDARD.encode(pem);
         let cluster = match &self.ca {
-            Trust::Embedded(pem) => json!({"server": self.server, "certificate-authority-data": encode(pem)}),
-            Trust::File(path) => json!({"server": self.server, "certificate-authority": path}),
+            KubeconfigCa::Embedded(pem) => json!({"server": self.server, "certificate-authority-data": encode(pem)}),
+            KubeconfigCa::File(path) => json!({"server": self.server, "certificate-authority": path}),
         };
         let cluster = ("clusters", json!({"name": self.cluster, "cluster": cluster}));
         let user = match &self.credentials {
-            Credentials::Embedded(KeyPair { cert, key }) => {
+            KubeconfigCredentials::Embedded(KeyPair { cert, key }) => {
                 json!({"client-certificate-data": encode(cert), "client-key-data": encode(key)})
             }
-            Credentials::Files { cert, key } => json!({"client-certificate": cert, "client-key": key}),
-            Credentials::TokenFile(path) => json!({"tokenFile": path}),
-            Credentials::Anonymous => return vec![cluster],
+            KubeconfigCredentials::Files { cert, key } => json!({"client-certificate": cert, "client-key": key}),
+            KubeconfigCredentials::TokenFile(path) => json!({"tokenFile": path}),
+            KubeconfigCredentials::Anonymous => return vec![cluster],
         };
         let context = json!({"name": self.context, "context": {"cluster": self.cluster, "user": self.user}});
         vec![cluster, ("contexts", context), ("users", json!({"name": self.user, "user": user}))]
@@ -140,13 +145,13 @@ fn entry<'a>(document: &'a Value, kind: &str, name: &str) -> Result<&'a Value> {
     Ok(&entry[kind])
 }
 
-fn read_credentials(user: &Value) -> Result<Credentials> {
+fn read_credentials(user: &Value) -> Result<KubeconfigCredentials> {
     if let (Some(cert), Some(key)) = (decode(user, "client-certificate-data")?, decode(user, "client-key-data")?) {
-        return Ok(Credentials::Embedded(KeyPair { cert, key }));
+        return Ok(KubeconfigCredentials::Embedded(KeyPair { cert, key }));
     }
     match (user["client-certificate"].as_str(), user["client-key"].as_str(), user["tokenFile"].as_str()) {
-        (Some(cert), Some(key), _) => Ok(Credentials::Files { cert: cert.into(), key: key.into() }),
-        (_, _, Some(path)) => Ok(Credentials::TokenFile(path.into())),
+        (Some(cert), Some(key), _) => Ok(KubeconfigCredentials::Files { cert: cert.into(), key: key.into() }),
+        (_, _, Some(path)) => Ok(KubeconfigCredentials::TokenFile(path.into())),
         _ => bail!("the kubeconfig's user has neither a client certificate with its key nor a token file"),
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::authority::BACKDATE;
-use crate::{Certificate, KeyPair, Profile, key};
+use crate::{Certificate, CertificateProfile, KeyPair, key};
 
 pub const RENEWAL_WINDOW: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// An API server generates a loopback certificate when it starts, which may last only a year. Each renewal restarts the
@@ -15,7 +15,7 @@ const LONGEST_INTERVAL: SignedDuration = SignedDuration::from_hours(183 * 24);
 
 /// How soon a node must renew a certificate by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
+pub enum RenewalUrgency {
     NotDue,
     /// Half of the certificate's lifetime is over.
     Due,
@@ -57,43 +57,43 @@ impl fmt::Display for ReplacementReason {
 
 impl Certificate {
     /// Whether the time until expiry is less than both [`RENEWAL_WINDOW`] and a third of the lifetime.
-    pub fn near_its_end(&self, now: Timestamp) -> bool {
+    pub fn expires_soon(&self, now: Timestamp) -> bool {
         let left = self.not_after.duration_since(now);
         left < RENEWAL_WINDOW && left < self.lifetime() / 3
     }
 
     /// When the certificate was signed, which is a little after `not_before` since certificates are backdated.
-    pub fn issued(&self) -> Timestamp {
+    pub fn issued_at(&self) -> Timestamp {
         self.not_before.checked_add(BACKDATE).unwrap_or(Timestamp::MAX)
     }
 
     fn lifetime(&self) -> SignedDuration {
-        self.not_after.duration_since(self.issued())
+        self.not_after.duration_since(self.issued_at())
     }
 
     /// `lifetime` is what a new certificate would get. If it is shorter than this certificate's, it applies instead.
-    pub fn urgency(&self, lifetime: Duration, ca: &Certificate, now: Timestamp) -> Urgency {
+    pub fn renewal_urgency(&self, lifetime: Duration, ca: &Certificate, now: Timestamp) -> RenewalUrgency {
         if now < self.not_before || now > self.not_after {
-            return Urgency::Invalid;
+            return RenewalUrgency::Invalid;
         }
         let lifetime = SignedDuration::try_from(lifetime).unwrap_or(SignedDuration::MAX);
         // As the CA nears its expiry, each certificate is shorter than the last, which must not speed up renewals.
         let expires_with_ca = self.not_after >= ca.not_after;
         let effective_lifetime = if expires_with_ca { lifetime } else { self.lifetime().min(lifetime) };
         let interval = (effective_lifetime / 2).min(LONGEST_INTERVAL);
-        let age = now.duration_since(self.issued());
+        let age = now.duration_since(self.issued_at());
         if age >= interval + interval / 2 {
-            Urgency::Overdue
+            RenewalUrgency::Overdue
         } else if age >= interval {
-            Urgency::Due
+            RenewalUrgency::Due
         } else {
-            Urgency::NotDue
+            RenewalUrgency::NotDue
         }
     }
 
     /// The profile with which this certificate is renewed.
-    pub fn profile(&self) -> Profile {
-        Profile {
+    pub fn profile(&self) -> CertificateProfile {
+        CertificateProfile {
             common_name: self.common_name.clone(),
             organizations: self.organizations.iter().cloned().collect(),
             dns_names: self.dns_names.iter().cloned().collect(),
@@ -108,7 +108,12 @@ impl Certificate {
 ///
 /// `ca_pem` may be a bundle, and then a signature by any of its authorities is enough. A valid pair is never replaced
 /// by an unreadable one. Neither is it renewed if `fresh` expires no later, as happens when the CA is about to expire.
-pub fn why_replace(existing: &KeyPair, fresh: &KeyPair, ca_pem: &str, now: Timestamp) -> Option<ReplacementReason> {
+pub fn replacement_reason(
+    existing: &KeyPair,
+    fresh: &KeyPair,
+    ca_pem: &str,
+    now: Timestamp,
+) -> Option<ReplacementReason> {
     let Ok(old) = Certificate::from_pem(&existing.cert) else { return Some(ReplacementReason::Unreadable) };
     if key::parse(&existing.key).is_err() {
         return Some(ReplacementReason::Unreadable);
@@ -126,7 +131,7 @@ pub fn why_replace(existing: &KeyPair, fresh: &KeyPair, ca_pem: &str, now: Times
         (!authorities.iter().any(|ca| old.signed_by(ca)), ReplacementReason::OtherAuthority),
         (now < old.not_before && new.not_before < old.not_before, ReplacementReason::NotYetValid),
         (now > old.not_after, ReplacementReason::Expired),
-        (old.near_its_end(now) && new.not_after > old.not_after, ReplacementReason::ExpiresSoon),
+        (old.expires_soon(now) && new.not_after > old.not_after, ReplacementReason::ExpiresSoon),
     ];
     checks.into_iter().find_map(|(failed, reason)| failed.then_some(reason))
 }

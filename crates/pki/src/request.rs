@@ -18,7 +18,7 @@ impl SigningRequest {
     }
 
     /// A request for this key, as PEM.
-    pub fn write(key_pem: &str, common_name: &str) -> Result<String> {
+    pub fn create_pem(key_pem: &str, common_name: &str) -> Result<String> {
         let mut params = CertificateParams::default();
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::CommonName, common_name);

@@ -30,7 +30,7 @@ impl TrailingChecksum {
         self.tail.drain(..body);
     }
 
-    pub fn holds(self) -> bool {
+    pub fn is_valid(self) -> bool {
         self.hashed.finish().as_ref() == self.tail
     }
 }
@@ -73,7 +73,7 @@ impl<W: Write, O: Observer> Write for Tee<W, O> {
 pub fn copy_checked(mut from: impl io::Read, to: impl Write) -> io::Result<bool> {
     let mut tee = Tee { inner: to, observer: TrailingChecksum::new() };
     io::copy(&mut from, &mut tee)?;
-    Ok(tee.observer.holds())
+    Ok(tee.observer.is_valid())
 }
 
 /// The body, followed by its checksum.
@@ -91,7 +91,7 @@ mod tests {
         for size in 1..=stream.len() {
             let mut checksum = TrailingChecksum::new();
             stream.chunks(size).for_each(|chunk| checksum.update(chunk));
-            assert!(checksum.holds(), "{size}");
+            assert!(checksum.is_valid(), "{size}");
             assert!(!copy_checked(&stream[..size - 1], io::sink()).unwrap(), "{size}");
         }
     }

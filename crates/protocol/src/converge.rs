@@ -7,20 +7,20 @@ use std::time::Duration;
 use jiff::Timestamp;
 use keelyard_engine::Change;
 use keelyard_model::ProxyEnvironment;
-use keelyard_model::node_files::{Conditions, NodeSettings};
+use keelyard_model::node_files::{MachineTraits, NodeSettings};
 use keelyard_pki::{Authority, KeyPair};
-use keelyard_spec::{Certificates, Etcd, Version};
+use keelyard_spec::{Certificates, EtcdMaintenance, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::etcd::EtcdHealth;
 use crate::image_archive::ImageArchive;
-use crate::join::{Cloud, Offer};
+use crate::join::{InstanceIdentityProvider, JoinOffer};
 use crate::{Phase, PoolSettings, backup};
 
 pub const CONTAINERD_SOCKET: &str = "unix:///var/run/containerd/containerd.sock";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Mode {
+pub enum ConvergeMode {
     /// Changes nothing, and reports what the other modes would change.
     Inspect,
     /// Does not wait for the control plane, which may need other nodes before it can be ready.
@@ -28,24 +28,24 @@ pub enum Mode {
     /// Restarts one component at a time, and restores the previous files if it is not healthy within the timeout.
     Roll {
         #[serde(rename = "within")]
-        within: Duration,
+        timeout: Duration,
     },
 }
 
 /// The desired state of one node.
 #[derive(Serialize, Deserialize)]
-pub struct Setup {
+pub struct NodeSetup {
     pub node: NodeSettings,
     /// The SHA-256 of each binary, by name.
     #[serde(rename = "programs")]
-    pub programs: BTreeMap<String, String>,
+    pub binaries: BTreeMap<String, String>,
     /// The SHA-256 of each image's archive, by reference.
     pub images: BTreeMap<String, String>,
     /// The archives that the spec lists under `images`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_archives: Vec<ImageArchive>,
     pub runtime: RuntimeChoice,
-    pub registries: BTreeMap<String, Registry>,
+    pub registries: BTreeMap<String, RegistrySetup>,
     #[serde(default, skip_serializing_if = "PoolSettings::is_empty")]
     pub pool: PoolSettings,
     /// The HTTP proxy for the node's services and its package manager.
@@ -66,16 +66,16 @@ pub struct Setup {
     pub issued_after: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Certificates::is_default")]
     pub certificates: Certificates,
-    #[serde(default, skip_serializing_if = "Etcd::is_default")]
-    pub etcd: Etcd,
+    #[serde(default, skip_serializing_if = "EtcdMaintenance::is_default")]
+    pub etcd: EtcdMaintenance,
     /// The files that the API server reads besides credentials, in base64, by path.
     pub control_plane_files: BTreeMap<String, String>,
-    pub backups: Option<Backups>,
+    pub backups: Option<BackupSetup>,
     /// The join service's settings. They are set only on the control plane of a cloud with scaling groups.
-    pub join: Option<Join>,
+    pub join: Option<JoinServiceSetup>,
 }
 
-impl Setup {
+impl NodeSetup {
     /// The SHA-256 of every image archive, from both the bundle and the spec.
     pub fn archives(&self) -> impl Iterator<Item = &String> {
         self.images.values().chain(self.image_archives.iter().map(|archive| &archive.sha256))
@@ -83,12 +83,12 @@ impl Setup {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Join {
+pub struct JoinServiceSetup {
     pub cluster_id: String,
     /// The join CA.
     pub authority: Authority,
-    pub cloud: Cloud,
-    pub offer: Offer,
+    pub cloud: InstanceIdentityProvider,
+    pub offer: JoinOffer,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -100,7 +100,7 @@ pub enum RuntimeChoice {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Registry {
+pub struct RegistrySetup {
     pub mirror: Option<String>,
     pub ca: Option<String>,
     /// User name and password.
@@ -110,11 +110,11 @@ pub struct Registry {
 #[derive(Serialize, Deserialize)]
 pub struct Credential {
     pub phase: Phase,
-    pub form: Form,
+    pub form: CredentialForm,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Form {
+pub enum CredentialForm {
     /// A file that is written as it is.
     File {
         path: String,
@@ -124,7 +124,7 @@ pub enum Form {
     /// A certificate and its key, in `<stem>.crt` and `<stem>.key`.
     Pair {
         stem: String,
-        leaf: Leaf,
+        leaf: LeafCertificate,
     },
     Kubeconfig {
         path: String,
@@ -132,17 +132,17 @@ pub enum Form {
         server: String,
         user: String,
         trust: String,
-        leaf: Leaf,
+        leaf: LeafCertificate,
     },
     /// Kubelet's first client certificate, which it then renews by itself.
     KubeletClient {
-        leaf: Leaf,
+        leaf: LeafCertificate,
     },
 }
 
 /// A newly issued certificate, which the node installs only if its current one must be replaced.
 #[derive(Serialize, Deserialize)]
-pub struct Leaf {
+pub struct LeafCertificate {
     pub pair: KeyPair,
     pub signer: String,
     /// The certificates that are sent after this one, for clients that still trust only a previous CA.
@@ -150,26 +150,26 @@ pub struct Leaf {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Backups {
+pub struct BackupSetup {
     pub every: Option<Duration>,
     pub keep: u32,
     pub to: String,
     /// The cluster's region on AWS, where an S3 bucket is looked up first.
     pub aws_region: Option<String>,
-    pub cluster: backup::Cluster,
+    pub cluster: backup::BackupSource,
     pub recipient: backup::Recipient,
     /// What a restore needs besides etcd's data.
     pub keys: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct ConvergeReply {
     /// Each change, with the phase that makes it.
     pub changes: Vec<(Phase, Change)>,
     /// The SHA-256 of each blob that must be uploaded first.
     pub missing_blobs: Vec<String>,
     pub timings: Vec<(String, Duration)>,
-    pub facts: Facts,
+    pub facts: NodeFacts,
     /// Why a roll failed, if the node has restored its previous files. The later phases did not run.
     ///
     /// The text also says whether the component is healthy with those files. A roll that had no file to restore returns
@@ -179,8 +179,8 @@ pub struct Outcome {
 
 /// The node as it was before any change.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Facts {
-    pub conditions: Conditions,
+pub struct NodeFacts {
+    pub conditions: MachineTraits,
     pub no_resolver: bool,
     pub cpus: usize,
     pub memory_bytes: u64,
@@ -188,21 +188,21 @@ pub struct Facts {
     #[serde(default)]
     pub boot_id: String,
     pub has_kubelet: bool,
-    /// Whether the installed kubelet is the binary that the request's [`Setup`] names.
+    /// Whether the installed kubelet is the binary that the request's [`NodeSetup`] names.
     pub has_wanted_kubelet: bool,
     pub has_etcd_data: bool,
     /// The version in the API server's manifest, if the node has one.
     pub api_server_version: Option<Version>,
-    /// Whether the runtime and kubelet run and kubelet responds. Only [`Mode::Inspect`] sets this field and the next
+    /// Whether the runtime and kubelet run and kubelet responds. Only [`ConvergeMode::Inspect`] sets this field and the next
     /// two.
     pub kubelet_healthy: bool,
     pub etcd_ready: bool,
     pub control_plane_ready: bool,
-    /// Set by [`Mode::Inspect`] if this node has a voting etcd member that responds.
+    /// Set by [`ConvergeMode::Inspect`] if this node has a voting etcd member that responds.
     pub etcd: Option<EtcdHealth>,
     /// The CRI socket that is recorded on the node after the run.
     pub cri_socket: Option<String>,
-    /// The directories of the node's local volumes. Only [`Mode::Inspect`] lists them.
+    /// The directories of the node's local volumes. Only [`ConvergeMode::Inspect`] lists them.
     #[serde(default)]
     pub volume_directories: Vec<VolumeDirectory>,
 }

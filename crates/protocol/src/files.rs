@@ -17,14 +17,14 @@ const PARTIAL_PREFIX: &str = ".keelyard-partial-";
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 /// A file that is written under a temporary name, and renamed atomically when it is committed.
-pub struct Staged<'a> {
+pub struct AtomicFile<'a> {
     pub file: NamedTempFile,
     path: &'a Path,
 }
 
-impl<'a> Staged<'a> {
+impl<'a> AtomicFile<'a> {
     pub fn new(path: &'a Path, mode: u32) -> Result<Self> {
-        let directory = folder_of(path);
+        let directory = parent_directory(path);
         fs_err::create_dir_all(directory)?;
         let file = tempfile::Builder::new().prefix(PARTIAL_PREFIX).tempfile_in(directory)?;
         file.as_file().set_permissions(Permissions::from_mode(mode))?;
@@ -35,12 +35,12 @@ impl<'a> Staged<'a> {
         let failed = || format!("cannot write {}", self.path.display());
         self.file.as_file().sync_all().with_context(failed)?;
         self.file.persist(self.path).with_context(failed)?;
-        Ok(fs_err::File::open(folder_of(self.path))?.sync_all()?)
+        Ok(fs_err::File::open(parent_directory(self.path))?.sync_all()?)
     }
 }
 
 /// Removes the partial files that killed writers left in a directory.
-pub fn remove_abandoned(directory: &Path) -> Result<()> {
+pub fn remove_stale_partial_files(directory: &Path) -> Result<()> {
     for entry in unless_missing(fs_err::read_dir(directory))?.into_iter().flatten() {
         let entry = entry?;
         let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
@@ -51,7 +51,7 @@ pub fn remove_abandoned(directory: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn folder_of(path: &Path) -> &Path {
+pub fn parent_directory(path: &Path) -> &Path {
     path.parent().filter(|directory| !directory.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -60,7 +60,7 @@ pub fn write_if_changed(path: &Path, content: &[u8], mode: u32) -> Result<bool> 
     if fs_err::read(path).is_ok_and(|existing| existing == content) {
         return Ok(false);
     }
-    let mut staged = Staged::new(path, mode)?;
+    let mut staged = AtomicFile::new(path, mode)?;
     staged.file.write_all(content)?;
     staged.commit()?;
     Ok(true)

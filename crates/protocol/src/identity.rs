@@ -5,14 +5,14 @@ use std::net::Ipv4Addr;
 
 use keelyard_model::node_files::paths;
 use keelyard_model::ports;
-use keelyard_pki::{Credentials, Kubeconfig, Profile, Trust};
+use keelyard_pki::{CertificateProfile, Kubeconfig, KubeconfigCa, KubeconfigCredentials};
 use keelyard_spec::Arch;
 use serde_json::{Value, json};
 
-use crate::{Credential, Form, Leaf, Phase};
+use crate::{Credential, CredentialForm, LeafCertificate, Phase};
 
 #[derive(Clone, Copy)]
-pub struct Identity<'a> {
+pub struct NodeIdentity<'a> {
     pub name: &'a str,
     pub address: Ipv4Addr,
 }
@@ -22,26 +22,35 @@ pub fn user(node: &str) -> String {
     format!("system:node:{node}")
 }
 
-impl Identity<'_> {
-    pub fn serving_profile(self) -> Profile {
-        Profile::server(user(self.name), vec![self.name.to_owned()], vec![self.address.into()])
+impl NodeIdentity<'_> {
+    pub fn serving_profile(self) -> CertificateProfile {
+        CertificateProfile::server(user(self.name), vec![self.name.to_owned()], vec![self.address.into()])
     }
 
-    pub fn client_profile(self) -> Profile {
-        Profile::client(user(self.name), &["system:nodes"])
+    pub fn client_profile(self) -> CertificateProfile {
+        CertificateProfile::client(user(self.name), &["system:nodes"])
     }
 
     /// `trust` holds the cluster's CA, or two during a rotation.
-    pub fn credentials(self, cluster: &str, trust: &str, serving: Leaf, client: Leaf) -> Vec<Credential> {
+    pub fn credentials(
+        self,
+        cluster: &str,
+        trust: &str,
+        serving: LeafCertificate,
+        client: LeafCertificate,
+    ) -> Vec<Credential> {
         let server = format!("https://{}:{}", Ipv4Addr::LOCALHOST, ports::API_PROXY.port);
-        let files = Credentials::Files { cert: paths::KUBELET_CLIENT.into(), key: paths::KUBELET_CLIENT.into() };
-        let kubeconfig = Kubeconfig::new(cluster, &server, Trust::Embedded(trust.into()), &user(self.name), files);
-        let file = |path: &str, text: &str, secret| Form::File { path: path.into(), text: text.into(), secret };
+        let files =
+            KubeconfigCredentials::Files { cert: paths::KUBELET_CLIENT.into(), key: paths::KUBELET_CLIENT.into() };
+        let kubeconfig =
+            Kubeconfig::new(cluster, &server, KubeconfigCa::Embedded(trust.into()), &user(self.name), files);
+        let file =
+            |path: &str, text: &str, secret| CredentialForm::File { path: path.into(), text: text.into(), secret };
         let stem = paths::KUBELET_CERT.trim_end_matches(".crt").to_owned();
         let forms = [
             (Phase::Ca, file(paths::CA, trust, false)),
-            (Phase::KubeletCert, Form::Pair { stem, leaf: serving }),
-            (Phase::KubeletConf, Form::KubeletClient { leaf: client }),
+            (Phase::KubeletCert, CredentialForm::Pair { stem, leaf: serving }),
+            (Phase::KubeletConf, CredentialForm::KubeletClient { leaf: client }),
             (Phase::KubeletConf, file(paths::KUBELET_KUBECONFIG, &kubeconfig.render(), true)),
         ];
         forms.into_iter().map(|(phase, form)| Credential { phase, form }).collect()

@@ -6,27 +6,27 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use ipnet::Ipv4Net;
-use keelyard_model::cloud::{CloudSite, Names, fact};
+use keelyard_model::cloud::{CloudFacts, CloudNames, fact};
 use keelyard_pki::Authority;
-use keelyard_spec::{Arch, Provider, Role, Spec};
+use keelyard_spec::{Arch, ProviderSpec, Role, Spec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::files::parse_versioned;
 
-/// The newest format of [`Config`] and [`Offer`].
+/// The newest format of [`JoinServiceConfig`] and [`JoinOffer`].
 pub const FORMAT_VERSION: u32 = 1;
 
 /// What the service reads when it starts.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Config {
+pub struct JoinServiceConfig {
     pub version: u32,
     pub cluster_id: String,
     /// The join CA.
     pub authority: Authority,
-    pub cloud: Cloud,
+    pub cloud: InstanceIdentityProvider,
     pub listen: SocketAddr,
     pub api_server: String,
     pub offer: PathBuf,
@@ -37,7 +37,7 @@ pub struct Config {
 /// The cloud whose instance identity workers authenticate with. It holds no secret, since workers read it too.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Cloud {
+pub enum InstanceIdentityProvider {
     Aws { region: String, account: String, worker_role: String },
     Gce { project: String, metadata_address: Ipv4Addr },
 }
@@ -45,7 +45,7 @@ pub enum Cloud {
 /// What a joining worker receives. The service reads it at each request, so a change needs no restart.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Offer {
+pub struct JoinOffer {
     pub version: u32,
     pub cluster_name: String,
     /// The cluster's CA.
@@ -70,13 +70,13 @@ pub struct PoolOffer {
     pub arch: Arch,
     /// The SHA-256 of the pool's `keelyard-node` binary.
     #[serde(rename = "program")]
-    pub program: String,
+    pub node_binary: String,
     /// The SHA-256 of each binary and image archive, including `keelyard-node`.
     pub blobs: BTreeSet<String>,
     /// A Node with only the pool's labels, annotations and taints.
     #[serde(rename = "marks")]
-    pub marks: Value,
-    /// A [`crate::Setup`] that lacks the worker's identity. Only the pool's own `keelyard-node` is sure to understand
+    pub labels_and_taints: Value,
+    /// A [`crate::NodeSetup`] that lacks the worker's identity. Only the pool's own `keelyard-node` is sure to understand
     /// it.
     pub setup: Value,
     /// Set if the pool's `maxPods` needs larger pod ranges than the controller-manager hands out.
@@ -92,27 +92,29 @@ pub struct LargeRanges {
     pub prefix_length: u8,
 }
 
-impl Cloud {
-    pub fn of(spec: &Spec, cloud: &CloudSite) -> Result<Self> {
+impl InstanceIdentityProvider {
+    pub fn of(spec: &Spec, cloud: &CloudFacts) -> Result<Self> {
         Ok(match &spec.provider {
-            Provider::Aws(aws) => Self::Aws {
+            ProviderSpec::Aws(aws) => Self::Aws {
                 region: aws.region.clone(),
-                account: cloud.facts.get(fact::ACCOUNT).context("the AWS account is not known")?.clone(),
-                worker_role: Names::new(spec, &cloud.id).machine_role(Role::Worker),
+                account: cloud.values.get(fact::ACCOUNT).context("the AWS account is not known")?.clone(),
+                worker_role: CloudNames::new(spec, &cloud.id).machine_role(Role::Worker),
             },
-            Provider::Gce(gce) => Self::Gce { project: gce.project.clone(), metadata_address: gce.metadata_address },
+            ProviderSpec::Gce(gce) => {
+                Self::Gce { project: gce.project.clone(), metadata_address: gce.metadata_address }
+            }
             other => bail!("machines on `{}` have no instance identity to authenticate with", other.kind()),
         })
     }
 }
 
-impl Config {
+impl JoinServiceConfig {
     pub fn read(path: &Path) -> Result<Self> {
         read(path)
     }
 }
 
-impl Offer {
+impl JoinOffer {
     pub fn read(path: &Path) -> Result<Self> {
         read(path)
     }

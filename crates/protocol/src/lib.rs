@@ -1,7 +1,7 @@
 //! What keelyard and `keelyard-node` share: the phases, the requests with their replies, and the format of backups.
 //!
 //! Start at [`request`], which lists everything that keelyard can ask of a node. The main request is [`Converge`],
-//! which sends a node its [`Setup`] and a [`Selection`] of [`Phase`]s to run.
+//! which sends a node its [`NodeSetup`] and a [`PhaseSelection`] of [`Phase`]s to run.
 
 pub mod backup;
 pub mod checksum;
@@ -21,12 +21,12 @@ mod selection;
 mod size;
 
 pub use converge::{
-    Backups, CONTAINERD_SOCKET, Credential, Facts, Form, Join, Leaf, Mode, Outcome, Registry, RuntimeChoice, Setup,
-    VolumeDirectory,
+    BackupSetup, CONTAINERD_SOCKET, ConvergeMode, ConvergeReply, Credential, CredentialForm, JoinServiceSetup,
+    LeafCertificate, NodeFacts, NodeSetup, RegistrySetup, RuntimeChoice, VolumeDirectory,
 };
-pub use phase::{Layer, Phase, Trait, UnknownPhase, Visibility};
+pub use phase::{Phase, PhaseLayer, PhaseTrait, UnknownPhase, Visibility};
 pub use pool::{PoolFile, PoolSettings};
-pub use report::{Expiry, Report};
-pub use request::{Call, Converge};
-pub use selection::Selection;
+pub use report::{CertificateExpiry, NodeReport};
+pub use request::{Converge, NodeRequest};
+pub use selection::PhaseSelection;
 pub use size::Size;

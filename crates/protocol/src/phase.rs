@@ -16,7 +16,7 @@ pub enum Visibility {
 
 /// The part of a cluster that a phase changes. Each phase is in exactly one layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Layer {
+pub enum PhaseLayer {
     Preflight,
     /// What can change on a machine without interrupting its pods.
     Machine,
@@ -40,7 +40,7 @@ pub enum Layer {
 
 /// A property that phases of several layers share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Trait {
+pub enum PhaseTrait {
     /// `keelyard-node` runs the phase, wholly or in part.
     RunsOnNode,
     /// Without the phase, a new cluster has no API.
@@ -61,8 +61,8 @@ struct Attributes {
     path: &'static str,
     summary: &'static str,
     visibility: Visibility,
-    layer: Layer,
-    traits: &'static [Trait],
+    layer: PhaseLayer,
+    traits: &'static [PhaseTrait],
 }
 
 macro_rules! phases {
@@ -82,8 +82,8 @@ macro_rules! phases {
             path: $path,
             summary: $summary,
             visibility: [$(Visibility::$visibility,)? Visibility::Listed][0],
-            layer: Layer::$layer,
-            traits: &[$(Trait::$trait),*],
+            layer: PhaseLayer::$layer,
+            traits: &[$(PhaseTrait::$trait),*],
         }),*];
     };
 }
@@ -253,11 +253,11 @@ impl Phase {
     }
 
     /// A group has the layer of its first sub-phase.
-    pub fn layer(self) -> Layer {
+    pub fn layer(self) -> PhaseLayer {
         self.attributes().layer
     }
 
-    pub fn traits(self) -> &'static [Trait] {
+    pub fn traits(self) -> &'static [PhaseTrait] {
         self.attributes().traits
     }
 

@@ -18,28 +18,28 @@ const RESEND_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Protocol {
+pub enum ProbeProtocol {
     Tcp,
     Udp,
 }
 
 /// A port to listen on. As text: `80`, `80/tcp` or `53/udp`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Port {
+pub struct ProbePort {
     pub number: u16,
-    pub protocol: Protocol,
+    pub protocol: ProbeProtocol,
 }
 
 /// An address to connect to. As text: `192.0.2.1:80` or `192.0.2.1:53/udp`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Target {
+pub struct ProbeTarget {
     pub address: SocketAddr,
-    pub protocol: Protocol,
+    pub protocol: ProbeProtocol,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Outcome {
+pub enum ProbeOutcome {
     /// TCP: the handshake completed. UDP: a datagram came back.
     Answered,
     /// The machine replied that nothing listens on the port.
@@ -50,23 +50,23 @@ pub enum Outcome {
     Failed(String),
 }
 
-/// The result of probing one [`Target`].
+/// The result of probing one [`ProbeTarget`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Probed {
-    pub target: Target,
-    pub outcome: Outcome,
+pub struct ProbeResult {
+    pub target: ProbeTarget,
+    pub outcome: ProbeOutcome,
 }
 
 /// Probes the targets concurrently, each for at most `timeout`. The results are in the targets' order.
-pub async fn connect(targets: &[Target], timeout: Duration) -> Vec<Probed> {
+pub async fn connect(targets: &[ProbeTarget], timeout: Duration) -> Vec<ProbeResult> {
     let probe = |(index, target)| async move {
         let outcome = match time::timeout(timeout, connect_once(target)).await {
-            Ok(Ok(())) => Outcome::Answered,
-            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Outcome::Refused,
-            Ok(Err(error)) => Outcome::Failed(error.to_string()),
-            Err(_) => Outcome::TimedOut,
+            Ok(Ok(())) => ProbeOutcome::Answered,
+            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => ProbeOutcome::Refused,
+            Ok(Err(error)) => ProbeOutcome::Failed(error.to_string()),
+            Err(_) => ProbeOutcome::TimedOut,
         };
-        (index, Probed { target, outcome })
+        (index, ProbeResult { target, outcome })
     };
     let probes: Vec<_> = targets.iter().copied().enumerate().map(probe).collect();
     let mut results: Vec<_> = futures::stream::iter(probes).buffer_unordered(MAX_CONCURRENT_PROBES).collect().await;
@@ -74,11 +74,11 @@ pub async fn connect(targets: &[Target], timeout: Duration) -> Vec<Probed> {
     results.into_iter().map(|(_, probed)| probed).collect()
 }
 
-async fn connect_once(target: Target) -> io::Result<()> {
-    if target.protocol == Protocol::Tcp {
+async fn connect_once(target: ProbeTarget) -> io::Result<()> {
+    if target.protocol == ProbeProtocol::Tcp {
         return TcpStream::connect(target.address).await.map(drop);
     }
-    let socket = udp_to(target.address).await?;
+    let socket = connect_udp(target.address).await?;
     loop {
         socket.send(b"keelyard probe").await?;
         if let Ok(received) = time::timeout(RESEND_EVERY, receive(&socket, &mut [0; 64])).await {
@@ -88,7 +88,7 @@ async fn connect_once(target: Target) -> io::Result<()> {
 }
 
 /// A connected UDP socket, which receives only datagrams from `peer` and the ICMP errors about it.
-pub async fn udp_to(peer: SocketAddr) -> io::Result<UdpSocket> {
+pub async fn connect_udp(peer: SocketAddr) -> io::Result<UdpSocket> {
     let socket = match peer {
         SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
         SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
@@ -107,16 +107,16 @@ pub async fn receive(socket: &UdpSocket, buffer: &mut [u8]) -> io::Result<usize>
     }
 }
 
-fn split_protocol(text: &str) -> Result<(&str, Protocol)> {
+fn split_protocol(text: &str) -> Result<(&str, ProbeProtocol)> {
     match text.split_once('/') {
-        None => Ok((text, Protocol::Tcp)),
-        Some((rest, protocol)) if protocol.eq_ignore_ascii_case("tcp") => Ok((rest, Protocol::Tcp)),
-        Some((rest, protocol)) if protocol.eq_ignore_ascii_case("udp") => Ok((rest, Protocol::Udp)),
+        None => Ok((text, ProbeProtocol::Tcp)),
+        Some((rest, protocol)) if protocol.eq_ignore_ascii_case("tcp") => Ok((rest, ProbeProtocol::Tcp)),
+        Some((rest, protocol)) if protocol.eq_ignore_ascii_case("udp") => Ok((rest, ProbeProtocol::Udp)),
         Some((_, protocol)) => bail!("{protocol:?} is not a protocol: write tcp or udp"),
     }
 }
 
-impl FromStr for Port {
+impl FromStr for ProbePort {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -127,7 +127,7 @@ impl FromStr for Port {
     }
 }
 
-impl FromStr for Target {
+impl FromStr for ProbeTarget {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -137,7 +137,7 @@ impl FromStr for Target {
     }
 }
 
-impl fmt::Display for Protocol {
+impl fmt::Display for ProbeProtocol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Tcp => "tcp",
@@ -146,13 +146,13 @@ impl fmt::Display for Protocol {
     }
 }
 
-impl fmt::Display for Port {
+impl fmt::Display for ProbePort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.number, self.protocol)
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for ProbeTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.address, self.protocol)
     }

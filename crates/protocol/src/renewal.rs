@@ -5,10 +5,10 @@
 //! so that a worker cannot request certificates for another node.
 
 use keelyard_model::node_files::paths;
-use keelyard_pki::{CA_LIFETIME, Profile};
+use keelyard_pki::{CA_LIFETIME, CertificateProfile};
 
-use crate::identity::Identity;
-use crate::{Credential, Form, Leaf, Phase};
+use crate::identity::NodeIdentity;
+use crate::{Credential, CredentialForm, LeafCertificate, Phase};
 
 /// The `signerName` of the requests. Kubernetes' own signers ignore them.
 pub const SIGNER_NAME: &str = "keelyard.io/kubelet";
@@ -20,22 +20,25 @@ const USER_PREFIX: &str = "system:keelyard:renewal:";
 const ADDRESS_PREFIX: &str = "system:keelyard:address:";
 
 /// The profile of the client certificate with which this worker sends its requests.
-pub fn profile(worker: Identity) -> Profile {
+pub fn profile(worker: NodeIdentity) -> CertificateProfile {
     let address = format!("{ADDRESS_PREFIX}{}", worker.address);
-    Profile { lifetime: CA_LIFETIME, ..Profile::client(format!("{USER_PREFIX}{}", worker.name), &[GROUP, &address]) }
+    CertificateProfile {
+        lifetime: CA_LIFETIME,
+        ..CertificateProfile::client(format!("{USER_PREFIX}{}", worker.name), &[GROUP, &address])
+    }
 }
 
-pub fn credential(leaf: Leaf) -> Credential {
+pub fn credential(leaf: LeafCertificate) -> Credential {
     let stem = paths::RENEWAL_CERT.trim_end_matches(".crt").to_owned();
-    Credential { phase: Phase::KubeletCert, form: Form::Pair { stem, leaf } }
+    Credential { phase: Phase::KubeletCert, form: CredentialForm::Pair { stem, leaf } }
 }
 
 /// The worker that an authenticated user stands for, or `None` if the user is not a renewal user.
-pub fn worker_of<'a>(user: &'a str, groups: &[&str]) -> Option<Identity<'a>> {
+pub fn worker_of<'a>(user: &'a str, groups: &[&str]) -> Option<NodeIdentity<'a>> {
     if !groups.contains(&GROUP) {
         return None;
     }
     let name = user.strip_prefix(USER_PREFIX)?;
     let address = groups.iter().find_map(|group| group.strip_prefix(ADDRESS_PREFIX))?.parse().ok()?;
-    Some(Identity { name, address })
+    Some(NodeIdentity { name, address })
 }

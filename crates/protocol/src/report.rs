@@ -6,17 +6,17 @@ use serde::{Deserialize, Serialize};
 use crate::backup;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Report {
-    pub certificates: Vec<Expiry>,
-    pub backups: backup::Status,
+pub struct NodeReport {
+    pub certificates: Vec<CertificateExpiry>,
+    pub backups: backup::NodeBackupStatus,
     /// Why the node's last attempt to renew its certificates by itself failed, if it did.
     pub renewal_failure: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Expiry {
+pub struct CertificateExpiry {
     pub name: String,
     pub expires: Timestamp,
     #[serde(rename = "near_its_end")]
-    pub near_its_end: bool,
+    pub expires_soon: bool,
 }

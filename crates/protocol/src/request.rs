@@ -12,12 +12,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::backup::Stored;
-use crate::etcd::{EtcdHealth, Freshness, LogPosition, Membership};
-use crate::{Mode, Outcome, Selection, Setup};
+use crate::backup::StoredBackup;
+use crate::etcd::{EtcdHealth, LogPosition, Membership, SnapshotFreshness};
+use crate::{ConvergeMode, ConvergeReply, NodeSetup, PhaseSelection};
 
 /// A request, with the type of its reply.
-pub trait Call: Serialize {
+pub trait NodeRequest: Serialize {
     const NAME: &'static str;
     type Reply: Serialize + DeserializeOwned;
 
@@ -28,13 +28,13 @@ pub trait Call: Serialize {
 }
 
 /// Handles one kind of request. [`Request::dispatch`] takes only a type that handles all of them.
-pub trait Handler<C: Call> {
+pub trait Handler<C: NodeRequest> {
     fn handle(&self, request: C) -> impl Future<Output = Result<C::Reply>>;
 }
 
 macro_rules! requests {
     ($($name:ident -> $reply:ty,)*) => {
-        $(impl Call for $name {
+        $(impl NodeRequest for $name {
             const NAME: &'static str = stringify!($name);
             type Reply = $reply;
         })*
@@ -59,7 +59,7 @@ macro_rules! requests {
 }
 
 requests! {
-    Converge -> Outcome,
+    Converge -> ConvergeReply,
     AwaitControlPlane -> (),
     AwaitKubelet -> (),
     AwaitDns -> (),
@@ -77,7 +77,7 @@ requests! {
     SetDataAside -> (),
     RestoreSnapshot -> (),
     ReadEtcdHealth -> EtcdHealth,
-    ReadEtcdFreshness -> Freshness,
+    ReadEtcdFreshness -> SnapshotFreshness,
     CompactEtcd -> (),
     DefragmentEtcd -> (),
     DisarmEtcdAlarms -> (),
@@ -86,9 +86,9 @@ requests! {
     ForceNewEtcdCluster -> (),
     PauseMaintenance -> (),
     StoreBackup -> String,
-    ListBackups -> Vec<Stored>,
+    ListBackups -> Vec<StoredBackup>,
     DownloadBackup -> String,
-    Report -> crate::Report,
+    Report -> crate::NodeReport,
     Diagnose -> BTreeMap<String, String>,
     LoadImages -> (),
     Logs -> String,
@@ -107,28 +107,28 @@ impl Request {
 /// Runs phases, or reports what they would change.
 #[derive(Serialize, Deserialize)]
 pub struct Converge {
-    pub setup: Setup,
-    pub phases: Selection,
-    pub mode: Mode,
+    pub setup: NodeSetup,
+    pub phases: PhaseSelection,
+    pub mode: ConvergeMode,
     /// How etcd starts, if the node's member has no data yet.
     pub etcd: Option<EtcdStart>,
     /// Whether to detect the runtime's socket again, even if one is recorded.
     #[serde(rename = "detect_afresh")]
-    pub detect_afresh: bool,
+    pub redetect_cri_socket: bool,
 }
 
 /// Waits until the control plane on this node runs as its manifests say and is ready.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitControlPlane {
     #[serde(rename = "within")]
-    pub within: Duration,
+    pub timeout: Duration,
 }
 
 /// Waits until the runtime and kubelet run, and kubelet responds on the node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitKubelet {
     #[serde(rename = "within")]
-    pub within: Duration,
+    pub timeout: Duration,
 }
 
 /// Waits until cluster DNS resolves the API's Service to the expected address.
@@ -138,16 +138,16 @@ pub struct AwaitDns {
     pub name: String,
     pub expected: Ipv4Addr,
     #[serde(rename = "within")]
-    pub within: Duration,
+    pub timeout: Duration,
 }
 
 impl AwaitDns {
-    pub fn of(spec: &keelyard_spec::Spec, within: Duration) -> Self {
+    pub fn of(spec: &keelyard_spec::Spec, timeout: Duration) -> Self {
         Self {
             server: spec.network.dns_address(),
             name: spec.kubernetes.api_service_name(),
             expected: spec.network.api_service_address(),
-            within,
+            timeout,
         }
     }
 }

@@ -6,25 +6,26 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Layer, Phase, Trait, UnknownPhase, Visibility};
+use crate::{Phase, PhaseLayer, PhaseTrait, UnknownPhase, Visibility};
 
 const _: () = assert!(Phase::ALL.len() <= u128::BITS as usize);
 
 /// The leaves within each phase, by the phase's position. They are cached, since the planner needs them for every node.
-static LEAVES_WITHIN: LazyLock<Vec<Selection>> = LazyLock::new(|| {
-    let leaves_within = |&group| Selection::of_leaves(leaves().filter(|leaf| leaf.is_within(group)));
+static LEAVES_WITHIN: LazyLock<Vec<PhaseSelection>> = LazyLock::new(|| {
+    let leaves_within = |&group| PhaseSelection::of_leaves(leaves().filter(|leaf| leaf.is_within(group)));
     Phase::ALL.iter().map(leaves_within).collect()
 });
 
-static BY_DEFAULT: LazyLock<Selection> =
-    LazyLock::new(|| Selection::of_leaves(leaves().filter(|leaf| leaf.visibility() != Visibility::Experimental)));
+static BY_DEFAULT: LazyLock<PhaseSelection> =
+    LazyLock::new(|| PhaseSelection::of_leaves(leaves().filter(|leaf| leaf.visibility() != Visibility::Experimental)));
 
-static BY_LAYER: LazyLock<BTreeMap<Layer, Selection>> = LazyLock::new(|| grouped(|leaf| vec![leaf.layer()]));
+static BY_LAYER: LazyLock<BTreeMap<PhaseLayer, PhaseSelection>> = LazyLock::new(|| grouped(|leaf| vec![leaf.layer()]));
 
-static BY_TRAIT: LazyLock<BTreeMap<Trait, Selection>> = LazyLock::new(|| grouped(|leaf| leaf.traits().to_vec()));
+static BY_TRAIT: LazyLock<BTreeMap<PhaseTrait, PhaseSelection>> =
+    LazyLock::new(|| grouped(|leaf| leaf.traits().to_vec()));
 
-fn grouped<K: Ord>(keys_of: impl Fn(Phase) -> Vec<K>) -> BTreeMap<K, Selection> {
-    let mut groups = BTreeMap::<K, Selection>::new();
+fn grouped<K: Ord>(keys_of: impl Fn(Phase) -> Vec<K>) -> BTreeMap<K, PhaseSelection> {
+    let mut groups = BTreeMap::<K, PhaseSelection>::new();
     for leaf in leaves() {
         for key in keys_of(leaf) {
             groups.entry(key).or_default().0 |= bit(leaf);
@@ -44,9 +45,9 @@ fn bit(phase: Phase) -> u128 {
 /// A set of phases that have no sub-phases. Wherever a method takes a group, it stands for the leaves within it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "Vec<Phase>", into = "Vec<Phase>")]
-pub struct Selection(u128);
+pub struct PhaseSelection(u128);
 
-impl Selection {
+impl PhaseSelection {
     fn of_leaves(leaves: impl Iterator<Item = Phase>) -> Self {
         Self(leaves.fold(0, |bits, leaf| bits | bit(leaf)))
     }
@@ -79,11 +80,11 @@ impl Selection {
         self.minus(Self::within(groups))
     }
 
-    pub fn in_layers(self, layers: &[Layer]) -> Self {
+    pub fn in_layers(self, layers: &[PhaseLayer]) -> Self {
         Self(self.0 & layers.iter().fold(0, |bits, layer| bits | BY_LAYER[layer].0))
     }
 
-    pub fn with_trait(self, wanted: Trait) -> Self {
+    pub fn with_trait(self, wanted: PhaseTrait) -> Self {
         Self(self.0 & BY_TRAIT[&wanted].0)
     }
 
@@ -110,7 +111,7 @@ impl Selection {
     }
 
     /// Whether the selection holds every phase with this trait that runs by default.
-    pub fn covers_trait(self, wanted: Trait) -> bool {
+    pub fn covers_trait(self, wanted: PhaseTrait) -> bool {
         Self::all().minus(self).with_trait(wanted).is_empty()
     }
 
@@ -125,26 +126,26 @@ impl Selection {
 }
 
 /// A group selects its sub-phases, apart from the experimental ones.
-impl FromIterator<Phase> for Selection {
+impl FromIterator<Phase> for PhaseSelection {
     fn from_iter<I: IntoIterator<Item = Phase>>(phases: I) -> Self {
         let select = |phase: Phase| if phase.is_leaf() { Self(bit(phase)) } else { Self::all().only(&[phase]) };
         phases.into_iter().map(select).fold(Self::default(), Self::union)
     }
 }
 
-impl From<Vec<Phase>> for Selection {
+impl From<Vec<Phase>> for PhaseSelection {
     fn from(phases: Vec<Phase>) -> Self {
         phases.into_iter().collect()
     }
 }
 
-impl From<Selection> for Vec<Phase> {
-    fn from(selection: Selection) -> Self {
+impl From<PhaseSelection> for Vec<Phase> {
+    fn from(selection: PhaseSelection) -> Self {
         selection.iter().collect()
     }
 }
 
-impl fmt::Debug for Selection {
+impl fmt::Debug for PhaseSelection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.iter().map(Phase::path)).finish()
     }
@@ -158,25 +159,25 @@ mod tests {
 
     #[test]
     fn skipping_a_phase_skips_its_sub_phases_and_no_other() {
-        let rest = Selection::skipping(&["etcd".into(), "certs/apiserver".into()]).unwrap();
+        let rest = PhaseSelection::skipping(&["etcd".into(), "certs/apiserver".into()]).unwrap();
         assert!(!rest.has(Phase::Etcd) && !rest.has(Phase::ApiServerCert) && !rest.covers(&[Phase::Certs]));
         assert!(rest.has(Phase::ApiKubeletClient) && rest.has(Phase::EtcdCa) && rest.covers(&[Phase::Kubeconfig]));
-        assert!(!rest.covers_trait(Trait::NeededForApi) && rest.covers_trait(Trait::NeededForPods));
+        assert!(!rest.covers_trait(PhaseTrait::NeededForApi) && rest.covers_trait(PhaseTrait::NeededForPods));
     }
 
     #[test]
     fn hidden_phases_run_by_default_and_experimental_ones_only_by_name() {
-        assert!(Selection::all().has(Phase::AnnotateCriSocket) && !Selection::all().has(Phase::Defragment));
-        assert!(!Selection::named("etcd").unwrap().has(Phase::Defragment));
-        assert_eq!(Vec::from(Selection::named("etcd/defragment").unwrap()), [Phase::Defragment]);
+        assert!(PhaseSelection::all().has(Phase::AnnotateCriSocket) && !PhaseSelection::all().has(Phase::Defragment));
+        assert!(!PhaseSelection::named("etcd").unwrap().has(Phase::Defragment));
+        assert_eq!(Vec::from(PhaseSelection::named("etcd/defragment").unwrap()), [Phase::Defragment]);
     }
 
     #[test]
     fn a_selection_is_serialized_as_its_paths_in_running_order() {
-        let kubelet = Selection::all().in_layers(&[Layer::Kubelet, Layer::Runtime]);
-        let selection = kubelet.union(Selection::from_iter([Phase::Defragment]));
+        let kubelet = PhaseSelection::all().in_layers(&[PhaseLayer::Kubelet, PhaseLayer::Runtime]);
+        let selection = kubelet.union(PhaseSelection::from_iter([Phase::Defragment]));
         let paths = json!(["machine/runtime", "etcd/defragment", "kubelet-start"]);
         assert_eq!(serde_json::to_value(selection).unwrap(), paths);
-        assert_eq!(serde_json::from_value::<Selection>(paths).unwrap(), selection);
+        assert_eq!(serde_json::from_value::<PhaseSelection>(paths).unwrap(), selection);
     }
 }

@@ -9,8 +9,8 @@ mod power;
 mod provider;
 mod survey;
 
-pub use infrastructure::{Groups, Infrastructure, Member};
-pub use machine::{Exited, Forward, Machine, run_command};
-pub use power::Power;
-pub use provider::{Cluster, Contents, Provider};
-pub use survey::{Piggyback, Place, Survey, is_placeholder};
+pub use infrastructure::{Infrastructure, ScalingGroupMember, ScalingGroups};
+pub use machine::{CommandFailed, Machine, PortForward, run_command};
+pub use power::PowerControl;
+pub use provider::{MachineProvider, NodePreload, ProviderConfig};
+pub use survey::{NodeEndpoint, Piggyback, Survey, is_placeholder};

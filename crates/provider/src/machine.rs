@@ -25,12 +25,12 @@ pub trait Machine: Send + Sync {
     async fn put(&self, from: &Path, to: &str, mode: u32) -> Result<()>;
 
     /// Forwards a local loopback port to a loopback port of the machine.
-    async fn forward(&self, port: u16) -> Result<Forward>;
+    async fn forward(&self, port: u16) -> Result<PortForward>;
 
     /// Why a [`Self::command`] failed, if the connection failed and not the command itself.
     fn why_unreachable(&self, status: ExitStatus, stderr: &str) -> Option<String>;
 
-    /// Runs a command and returns its standard output. If the command itself failed, the error is an [`Exited`].
+    /// Runs a command and returns its standard output. If the command itself failed, the error is an [`CommandFailed`].
     async fn run(&self, args: &[&str], input: &[u8]) -> Result<Vec<u8>> {
         run_command(self, args, input).await
     }
@@ -39,7 +39,7 @@ pub trait Machine: Send + Sync {
     fn failure(&self, status: ExitStatus, stderr: &str) -> anyhow::Error {
         match self.why_unreachable(status, stderr) {
             Some(cause) => anyhow::anyhow!("cannot reach {}: {cause}", self.name()),
-            None => Exited { node: self.name().to_owned(), status, said: stderr.trim().to_owned() }.into(),
+            None => CommandFailed { node: self.name().to_owned(), status, stderr: stderr.trim().to_owned() }.into(),
         }
     }
 }
@@ -61,30 +61,30 @@ pub async fn run_command(machine: &(impl Machine + ?Sized), args: &[&str], input
 
 /// A command on a machine failed.
 #[derive(Debug)]
-pub struct Exited {
+pub struct CommandFailed {
     pub node: String,
     pub status: ExitStatus,
-    pub said: String,
+    pub stderr: String,
 }
 
-impl fmt::Display for Exited {
+impl fmt::Display for CommandFailed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.said.as_str() {
+        match self.stderr.as_str() {
             "" => write!(f, "on {}: a program failed ({})", self.node, self.status),
             stderr => write!(f, "on {}: {stderr}", self.node),
         }
     }
 }
 
-impl std::error::Error for Exited {}
+impl std::error::Error for CommandFailed {}
 
 /// A port forward to a machine, which is open until this is dropped.
-pub struct Forward {
+pub struct PortForward {
     pub address: SocketAddr,
     _guard: Box<dyn Any + Send + Sync>,
 }
 
-impl Forward {
+impl PortForward {
     /// Dropping `guard` must close the port.
     pub fn new(address: SocketAddr, guard: impl Any + Send + Sync) -> Self {
         Self { address, _guard: Box::new(guard) }

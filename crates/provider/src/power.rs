@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use async_trait::async_trait;
 
-/// Stops a cluster's machines. [`Provider::create`](crate::Provider::create) starts everything again.
+/// Stops a cluster's machines. [`MachineProvider::create`](crate::Provider::create) starts everything again.
 #[async_trait]
-pub trait Power: Send + Sync {
+pub trait PowerControl: Send + Sync {
     /// The nodes that are running or rebooting.
     fn running_nodes(&self) -> Result<BTreeSet<String>>;
 

@@ -8,23 +8,23 @@ use async_trait::async_trait;
 use keelyard_bundle::{Blob, Image, Progress};
 use keelyard_spec::Spec;
 
-use crate::{Infrastructure, Machine, Piggyback, Place, Power, Survey};
+use crate::{Infrastructure, Machine, NodeEndpoint, Piggyback, PowerControl, Survey};
 
 /// The input from which a provider is constructed. Constructing one changes nothing.
 #[derive(Clone, Debug)]
-pub struct Cluster {
+pub struct ProviderConfig {
     /// The cluster's id: twelve hexadecimal digits. Everything that the provider creates is tagged with it.
     pub id: String,
     pub spec: Spec,
     /// The nodes that state records, whether or not the spec still has them.
-    pub known: Vec<Place>,
+    pub known_nodes: Vec<NodeEndpoint>,
 }
 
 /// The binaries and images that a node is about to get. A provider may preload them if it has a faster way.
 #[derive(Clone, Debug, Default)]
-pub struct Contents {
+pub struct NodePreload {
     /// The binaries. Each goes in the node's store, under its SHA-256.
-    pub programs: BTreeMap<String, Blob>,
+    pub binaries: BTreeMap<String, Blob>,
     /// The images. Each goes in containerd, pinned and labelled like an image from a bundle.
     pub images: Vec<Image>,
 }
@@ -32,7 +32,7 @@ pub struct Contents {
 /// Manages the machines of one cluster. Every method may be interrupted at any moment, and finishes its work when it is
 /// called again.
 #[async_trait]
-pub trait Provider: Send + Sync {
+pub trait MachineProvider: Send + Sync {
     /// Observes the machines, and changes nothing. If a new node could not work, this fails and lists every problem.
     async fn survey(&self) -> Result<Survey>;
 
@@ -47,40 +47,40 @@ pub trait Provider: Send + Sync {
     async fn create(
         &self,
         survey: &Survey,
-        contents: &BTreeMap<String, Contents>,
+        contents: &BTreeMap<String, NodePreload>,
         progress: Arc<dyn Progress>,
     ) -> Result<()>;
 
     /// Removes a machine that keelyard created, or restores a pre-existing one to its former state. Backups are kept.
     /// Returns warnings about what must be done by hand, such as on a host that does not respond.
-    async fn remove(&self, place: &Place) -> Result<Vec<String>>;
+    async fn remove(&self, place: &NodeEndpoint) -> Result<Vec<String>>;
 
     /// Like [`Self::remove`], for everything that has the cluster's id, even if it is only partly created.
     async fn destroy(&self) -> Result<Vec<String>>;
 
     /// Returns the handle for running commands on a node. It connects on first use.
-    fn machine(&self, place: &Place) -> Result<Arc<dyn Machine>>;
+    fn machine(&self, place: &NodeEndpoint) -> Result<Arc<dyn Machine>>;
 
     /// A directory for the files that the cluster's user needs, if the provider has one that the user who ran sudo can
     /// read. It exists after [`Self::create`], and [`Self::destroy`] removes it.
-    fn user_folder(&self) -> Option<std::path::PathBuf> {
+    fn user_directory(&self) -> Option<std::path::PathBuf> {
         None
     }
 
     /// The host, with or without a port, at which users reach the API, if that is not a control-plane node's address.
-    fn api_endpoint(&self, control_plane: &Place) -> Option<String> {
+    fn api_endpoint(&self, control_plane: &NodeEndpoint) -> Option<String> {
         let _ = control_plane;
         None
     }
 
     /// Other names and addresses by which users may reach this node's API server.
-    fn other_names(&self, place: &Place) -> Vec<String> {
+    fn extra_api_names(&self, place: &NodeEndpoint) -> Vec<String> {
         let _ = place;
         Vec::new()
     }
 
     /// Returns `None` unless keelyard can power the machines off and on again.
-    fn power(&self) -> Option<&dyn Power> {
+    fn power(&self) -> Option<&dyn PowerControl> {
         None
     }
 

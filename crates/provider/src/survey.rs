@@ -5,14 +5,14 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use keelyard_engine::Change;
-use keelyard_spec::Node;
+use keelyard_spec::DesiredNode;
 use serde::{Deserialize, Serialize};
 
 /// A node and its address. This is stored in state, and never changes while the node exists.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Place {
-    pub node: Node,
+pub struct NodeEndpoint {
+    pub node: DesiredNode,
     /// The address at which the other nodes reach this one.
     pub address: Ipv4Addr,
     /// The ports on which the node accepts SSH, which no firewall may close.
@@ -20,7 +20,7 @@ pub struct Place {
 }
 
 /// Whether this is a placeholder for an address that the cloud assigns only when the machine is created. Placeholders
-/// are in 0.0.0.0/8, which no host uses. A survey after [`Provider::create`](crate::Provider::create) returns the real
+/// are in 0.0.0.0/8, which no host uses. A survey after [`MachineProvider::create`](crate::Provider::create) returns the real
 /// address.
 pub fn is_placeholder(address: Ipv4Addr) -> bool {
     address.octets()[0] == 0
@@ -32,7 +32,7 @@ pub struct Survey {
     /// The node CIDR that the provider chose, if the spec names none. It is added to the spec in state.
     pub node_cidr: Option<Ipv4Net>,
     /// One entry for each node of the spec, in the spec's order. A known node keeps its address.
-    pub places: Vec<Place>,
+    pub node_endpoints: Vec<NodeEndpoint>,
     /// The changes that `create` would make, and those of `remove` for the known nodes that are no longer in the spec.
     pub changes: Vec<Change>,
     /// The known or new nodes on which nothing can run until `create` has created or started them.
@@ -50,6 +50,6 @@ pub struct Survey {
 
 /// A read-only command for a node. It is sent along with the survey's own command, which saves a round trip.
 pub struct Piggyback {
-    pub words: Vec<String>,
+    pub args: Vec<String>,
     pub input: Vec<u8>,
 }

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::syntax::{self, Invalid};
+use crate::syntax::{self, InvalidValue};
 use crate::{Arch, Location, SourceFile};
 
 /// The environment in which a spec is read. All of its paths are absolute.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Context {
+pub struct SpecContext {
     /// The directory of the spec's first file, which that file's relative paths start from.
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     /// The later files, in the order in which they override the first one.
     pub overlays: Vec<Overlay>,
     /// The current directory, which a relative `$KEELYARD_STATE` starts from.
@@ -27,16 +27,16 @@ pub struct Context {
 pub struct Overlay {
     pub file: SourceFile,
     /// The directory that this file's relative paths start from.
-    pub folder: PathBuf,
+    pub directory: PathBuf,
 }
 
-impl Context {
+impl SpecContext {
     /// For a spec in the current directory on an amd64 machine, with no `$KEELYARD_STATE`.
     pub fn new(directory: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
         let directory = directory.into();
         Self {
             working_dir: directory.clone(),
-            folder: directory,
+            directory,
             overlays: Vec::new(),
             home: Some(home.into()),
             state_variable: None,
@@ -45,28 +45,28 @@ impl Context {
     }
 
     /// The location of state when the spec names none.
-    pub fn default_state(&self) -> Result<Location, Invalid> {
+    pub fn default_state(&self) -> Result<Location, InvalidValue> {
         match self.state_variable.as_deref().filter(|value| !value.is_empty()) {
             Some(value) => self
                 .location(value, &self.working_dir)
-                .map_err(|invalid| Invalid { cause: format!("KEELYARD_STATE: {}", invalid.cause), ..invalid }),
-            None => self.location("~/.local/state/keelyard", &self.folder).map_err(|_| Invalid {
+                .map_err(|invalid| InvalidValue { cause: format!("KEELYARD_STATE: {}", invalid.cause), ..invalid }),
+            None => self.location("~/.local/state/keelyard", &self.directory).map_err(|_| InvalidValue {
                 cause: "there is no usable home directory to keep state in".to_owned(),
                 fix: "set HOME or KEELYARD_STATE, or `state` in the spec".to_owned(),
             }),
         }
     }
 
-    pub(crate) fn location(&self, text: &str, base: &Path) -> Result<Location, Invalid> {
+    pub(crate) fn location(&self, text: &str, base: &Path) -> Result<Location, InvalidValue> {
         match text.parse()? {
-            Location::Folder(_) => self.path(text, base).map(Location::Folder),
+            Location::Directory(_) => self.path(text, base).map(Location::Directory),
             bucket => Ok(bucket),
         }
     }
 
-    pub(crate) fn path(&self, text: &str, base: &Path) -> Result<PathBuf, Invalid> {
+    pub(crate) fn path(&self, text: &str, base: &Path) -> Result<PathBuf, InvalidValue> {
         syntax::line(text)?;
-        let refuse = |cause| Invalid::new(text, cause, "write the path in full");
+        let refuse = |cause| InvalidValue::new(text, cause, "write the path in full");
         let path = match text.strip_prefix('~') {
             Some(rest) if rest.is_empty() || rest.starts_with('/') => {
                 let home =
@@ -76,7 +76,7 @@ impl Context {
             Some(_) => return Err(refuse("names another user's home, which is not looked up")),
             None if text.starts_with('$') => return Err(refuse("starts with a variable, which is not expanded")),
             None if text.contains("://") => {
-                return Err(Invalid::new(text, "is a URL, not a path", "download it, and give the copy's path"));
+                return Err(InvalidValue::new(text, "is a URL, not a path", "download it, and give the copy's path"));
             }
             None => base.join(text),
         };

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Map, Value};
 
 use crate::Span;
-use crate::yaml::{self, Entry, Node};
+use crate::yaml::{self, MappingEntry, Node};
 
 pub const FROM_ENV: &str = "fromEnv";
 pub const FROM_FILE: &str = "fromFile";
@@ -49,7 +49,7 @@ impl fmt::Display for SecretSource {
 }
 
 /// The values as Helm reads them. A `fromFile` with a relative path also gets the directory of the file that has it.
-pub fn read(entries: &[Entry], directory_of: &dyn Fn(Span) -> PathBuf) -> Map<String, Value> {
+pub fn read(entries: &[MappingEntry], directory_of: &dyn Fn(Span) -> PathBuf) -> Map<String, Value> {
     entries.iter().map(|entry| (entry.json_key(), read_value(&entry.value, directory_of))).collect()
 }
 

@@ -1,7 +1,7 @@
 //! Reads a cluster's YAML files into a [`Spec`]: its types, defaults, validation and JSON Schema. Nothing here reads a
 //! file, the clock or the environment.
 //!
-//! Start reading at [`parse_draft`]. `yaml` turns text into a tree with source positions, `read` turns that tree into
+//! Start reading at [`parse_allowing_errors`]. `yaml` turns text into a tree with source positions, `read` turns that tree into
 //! the types in `types`, and `check` applies the rules that span several fields.
 //!
 //! ```
@@ -32,14 +32,14 @@ mod types;
 mod version_range;
 pub mod yaml;
 
-pub use context::{Context, Overlay};
+pub use context::{Overlay, SpecContext};
 pub use ipnet::Ipv4Net;
 pub use passwords::mask_passwords;
 pub use report::{Finding, Label, Report, Severity};
 pub use schema::{FieldInfo, fields, json_schema};
 pub use source_file::{SourceFile, Span};
 pub use spans::Spans;
-pub use syntax::{Invalid, cluster_name, format_duration, misspelling_of, parse_duration, quoted, suggest};
+pub use syntax::{InvalidValue, cluster_name, format_duration, misspelling_of, parse_duration, quoted, suggest};
 pub use template::template;
 pub use types::*;
 pub use version_range::{VersionRange, newest_first};
@@ -49,7 +49,7 @@ pub use version_range::{VersionRange, newest_first};
 pub struct Parsed {
     pub spec: Spec,
     pub spans: Spans,
-    /// The warnings, and from [`parse_draft`] also the errors.
+    /// The warnings, and from [`parse_allowing_errors`] also the errors.
     pub report: Report,
 }
 
@@ -57,14 +57,18 @@ pub struct Parsed {
 ///
 /// The context's overlays are merged into `file` first. `previous` is the spec that was last applied. Defaults that a
 /// later keelyard might change are taken from it, and changes to its immutable fields are refused.
-pub fn parse(file: &SourceFile, context: &Context, previous: Option<&Spec>) -> Result<Parsed, Report> {
-    let parsed = parse_draft(file, context, previous)?;
+pub fn parse(file: &SourceFile, context: &SpecContext, previous: Option<&Spec>) -> Result<Parsed, Report> {
+    let parsed = parse_allowing_errors(file, context, previous)?;
     if parsed.report.has_errors() { Err(parsed.report) } else { Ok(parsed) }
 }
 
 /// Like [`parse`], but fails only if the file cannot be read as a spec at all, so that the caller can add errors of its
 /// own to the report. If the report has errors, the spec holds placeholders and must not be acted on.
-pub fn parse_draft(file: &SourceFile, context: &Context, previous: Option<&Spec>) -> Result<Parsed, Report> {
+pub fn parse_allowing_errors(
+    file: &SourceFile,
+    context: &SpecContext,
+    previous: Option<&Spec>,
+) -> Result<Parsed, Report> {
     let mut report = Report::new();
     let spans = Spans::new(file, context);
     let Some(document) = read::merged_document(&spans, &mut report) else { return Err(report) };
@@ -77,22 +81,24 @@ pub fn parse_draft(file: &SourceFile, context: &Context, previous: Option<&Spec>
 
 /// The fields that locate a cluster's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Identity {
+pub struct SpecIdentity {
     pub name: String,
     pub state: Location,
 }
 
 /// Reads only `name` and `state`, to find the previous spec for [`parse`]. Errors in other fields do not matter, but if
 /// these two cannot be read, the error holds everything that is wrong with the file.
-pub fn identify(file: &SourceFile, context: &Context) -> Result<Identity, Report> {
+pub fn identify(file: &SourceFile, context: &SpecContext) -> Result<SpecIdentity, Report> {
     let spans = Spans::new(file, context);
     let identity = read::merged_document(&spans, &mut Report::new()).and_then(|document| {
         let reader = read::Reader::new(spans, context, Report::new());
         let (name, state) = reader.root(&document).object(read::name_and_state);
-        Some(Identity { name: name?, state: state? })
+        Some(SpecIdentity { name: name?, state: state? })
     });
     match identity {
         Some(identity) => Ok(identity),
-        None => parse(file, context, None).map(|Parsed { spec, .. }| Identity { name: spec.name, state: spec.state }),
+        None => {
+            parse(file, context, None).map(|Parsed { spec, .. }| SpecIdentity { name: spec.name, state: spec.state })
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The Kubernetes versions that keelyard knows, and the versions of the components that go with each.
 
-use crate::{Arch, ProviderKind, Source, Version};
+use crate::{Arch, BundleSource, ProviderKind, Version};
 
 const PACKAGES: &[Version] =
     &[Version::new(1, 31, 4), Version::new(1, 32, 3), Version::new(1, 33, 4), Version::new(1, 34, 0), NEWEST_PACKAGES];
@@ -30,47 +30,47 @@ pub const REDIS_VERSION: Version = Version::new(7, 4, 7);
 /// The version of Traefik in the add-on `ingress`, with either source.
 pub const TRAEFIK_VERSION: Version = Version::new(3, 7, 1);
 
-pub fn traefik_image(source: Source) -> String {
+pub fn traefik_image(source: BundleSource) -> String {
     match source {
-        Source::Packages => format!("localhost/keelyard/traefik:v{TRAEFIK_VERSION}"),
-        Source::Upstream => format!("docker.io/library/traefik:v{TRAEFIK_VERSION}"),
+        BundleSource::Packages => format!("localhost/keelyard/traefik:v{TRAEFIK_VERSION}"),
+        BundleSource::Upstream => format!("docker.io/library/traefik:v{TRAEFIK_VERSION}"),
     }
 }
 
 /// The known versions, oldest first: all of `packages`, and the newest patch of each minor of `upstream`.
-pub fn known(source: Source) -> &'static [Version] {
+pub fn known(source: BundleSource) -> &'static [Version] {
     match source {
-        Source::Packages => PACKAGES,
-        Source::Upstream => UPSTREAM,
+        BundleSource::Packages => PACKAGES,
+        BundleSource::Upstream => UPSTREAM,
     }
 }
 
 /// The version that a new cluster gets when its spec names none.
-pub fn newest(source: Source) -> Version {
+pub fn newest(source: BundleSource) -> Version {
     match source {
-        Source::Packages => NEWEST_PACKAGES,
-        Source::Upstream => NEWEST_UPSTREAM,
+        BundleSource::Packages => NEWEST_PACKAGES,
+        BundleSource::Upstream => NEWEST_UPSTREAM,
     }
 }
 
 /// The newest known patch of Kubernetes 1.`minor`.
-pub fn newest_patch(source: Source, minor: u32) -> Option<Version> {
+pub fn newest_patch(source: BundleSource, minor: u32) -> Option<Version> {
     known(source).iter().copied().rfind(|version| version.minor == minor)
 }
 
 /// Whether the source has this version. `upstream` takes any patch of a known minor.
-pub fn is_supported(source: Source, version: Version) -> bool {
+pub fn is_supported(source: BundleSource, version: Version) -> bool {
     match source {
-        Source::Packages => PACKAGES.contains(&version),
-        Source::Upstream => version.major == 1 && newest_patch(source, version.minor).is_some(),
+        BundleSource::Packages => PACKAGES.contains(&version),
+        BundleSource::Upstream => version.major == 1 && newest_patch(source, version.minor).is_some(),
     }
 }
 
 /// The supported versions, in words.
-pub fn supported_range(source: Source) -> String {
+pub fn supported_range(source: BundleSource) -> String {
     match source {
-        Source::Packages => PACKAGES.iter().map(Version::to_string).collect::<Vec<_>>().join(", "),
-        Source::Upstream => format!("any patch of 1.{} to 1.{}", UPSTREAM[0].minor, NEWEST_UPSTREAM.minor),
+        BundleSource::Packages => PACKAGES.iter().map(Version::to_string).collect::<Vec<_>>().join(", "),
+        BundleSource::Upstream => format!("any patch of 1.{} to 1.{}", UPSTREAM[0].minor, NEWEST_UPSTREAM.minor),
     }
 }
 
@@ -91,24 +91,24 @@ pub fn end_of_life(minor: u32) -> Option<(i16, i8, i8)> {
 }
 
 /// The architectures that the source is built for.
-pub fn arches(source: Source) -> &'static [Arch] {
+pub fn architectures(source: BundleSource) -> &'static [Arch] {
     match source {
-        Source::Packages => &[Arch::Amd64],
-        Source::Upstream => Arch::ALL,
+        BundleSource::Packages => &[Arch::Amd64],
+        BundleSource::Upstream => Arch::ALL,
     }
 }
 
-impl Source {
+impl BundleSource {
     /// The source of a new cluster whose spec names none. Local nodes have this machine's architecture, `host_arch`.
     pub fn default_for(provider: ProviderKind, host_arch: Arch) -> Self {
-        let has_packages = arches(Self::Packages).contains(&host_arch);
+        let has_packages = architectures(Self::Packages).contains(&host_arch);
         if provider == ProviderKind::Local && has_packages { Self::Packages } else { Self::Upstream }
     }
 }
 
 /// A container image that every bundle holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Part {
+pub enum CoreImage {
     ApiServer,
     ControllerManager,
     Scheduler,
@@ -119,7 +119,7 @@ pub enum Part {
     Toolbox,
 }
 
-impl Part {
+impl CoreImage {
     pub const ALL: [Self; 8] = [
         Self::ApiServer,
         Self::ControllerManager,
@@ -149,7 +149,7 @@ impl Part {
 /// The versions of everything in one bundle. With `packages`, Debian may ship a later patch of a component.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release {
-    pub source: Source,
+    pub source: BundleSource,
     pub kubernetes: Version,
     pub etcd: Version,
     pub coredns: Version,
@@ -163,10 +163,10 @@ impl Release {
     ///
     /// State stores only the Kubernetes version. The components of a released minor must therefore never change, or the
     /// next `apply` would restart etcd and containerd in clusters whose spec is unchanged.
-    pub fn new(source: Source, kubernetes: Version) -> Self {
+    pub fn new(source: BundleSource, kubernetes: Version) -> Self {
         let v = Version::new;
         match source {
-            Source::Packages => Self {
+            BundleSource::Packages => Self {
                 source,
                 kubernetes,
                 etcd: v(3, 5, 16),
@@ -175,7 +175,7 @@ impl Release {
                 runc: v(1, 1, 15),
                 cni_plugins: v(1, 1, 1),
             },
-            Source::Upstream => Self {
+            BundleSource::Upstream => Self {
                 source,
                 kubernetes,
                 // A rolling upgrade to etcd 3.7 must start from 3.6.11 or later.
@@ -197,34 +197,36 @@ impl Release {
     }
 
     /// The reference that nodes know the image by. A mirror changes where it is fetched, not this name.
-    pub fn image(&self, part: Part) -> String {
+    pub fn image(&self, part: CoreImage) -> String {
         let name = part.name();
         match (self.source, part) {
-            (_, Part::Toolbox) => TOOLBOX_IMAGE.to_owned(),
-            (Source::Packages, Part::Etcd) => {
+            (_, CoreImage::Toolbox) => TOOLBOX_IMAGE.to_owned(),
+            (BundleSource::Packages, CoreImage::Etcd) => {
                 format!("localhost/keelyard/{name}:{}.{}", self.etcd.major, self.etcd.minor)
             }
-            (Source::Packages, Part::CoreDns) => format!("localhost/keelyard/{name}:{}", self.coredns),
-            (Source::Packages, Part::Pause) => format!("localhost/keelyard/{name}:1"),
-            (Source::Packages, _) => format!("localhost/keelyard/{name}:v{}", self.kubernetes),
-            (Source::Upstream, Part::Etcd) => format!("registry.k8s.io/{name}:v{}", self.etcd),
-            (Source::Upstream, Part::CoreDns) => format!("registry.k8s.io/coredns/{name}:v{}", self.coredns),
-            (Source::Upstream, Part::Pause) if self.kubernetes.minor <= 36 => format!("registry.k8s.io/{name}:3.10.1"),
-            (Source::Upstream, Part::Pause) => format!("registry.k8s.io/{name}:3.10.2"),
-            (Source::Upstream, _) => format!("registry.k8s.io/{name}:v{}", self.kubernetes),
+            (BundleSource::Packages, CoreImage::CoreDns) => format!("localhost/keelyard/{name}:{}", self.coredns),
+            (BundleSource::Packages, CoreImage::Pause) => format!("localhost/keelyard/{name}:1"),
+            (BundleSource::Packages, _) => format!("localhost/keelyard/{name}:v{}", self.kubernetes),
+            (BundleSource::Upstream, CoreImage::Etcd) => format!("registry.k8s.io/{name}:v{}", self.etcd),
+            (BundleSource::Upstream, CoreImage::CoreDns) => format!("registry.k8s.io/coredns/{name}:v{}", self.coredns),
+            (BundleSource::Upstream, CoreImage::Pause) if self.kubernetes.minor <= 36 => {
+                format!("registry.k8s.io/{name}:3.10.1")
+            }
+            (BundleSource::Upstream, CoreImage::Pause) => format!("registry.k8s.io/{name}:3.10.2"),
+            (BundleSource::Upstream, _) => format!("registry.k8s.io/{name}:v{}", self.kubernetes),
         }
     }
 }
 
 /// A component of the add-on `monitoring`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MonitoringPart {
+pub enum MonitoringComponent {
     Prometheus,
     NodeExporter,
     BlackboxExporter,
 }
 
-impl MonitoringPart {
+impl MonitoringComponent {
     pub const ALL: [Self; 3] = [Self::Prometheus, Self::NodeExporter, Self::BlackboxExporter];
 
     pub fn name(self) -> &'static str {
@@ -236,7 +238,7 @@ impl MonitoringPart {
     }
 
     /// The name of its binary in the image's `/bin`.
-    pub fn program(self) -> &'static str {
+    pub fn binary(self) -> &'static str {
         match self {
             Self::Prometheus => "prometheus",
             Self::NodeExporter => "node_exporter",
@@ -244,10 +246,10 @@ impl MonitoringPart {
         }
     }
 
-    pub fn image(self, source: Source) -> String {
+    pub fn image(self, source: BundleSource) -> String {
         match source {
-            Source::Packages => format!("localhost/keelyard/{}:trixie", self.name()),
-            Source::Upstream => format!("quay.io/prometheus/{}:{}", self.name(), self.upstream_tag()),
+            BundleSource::Packages => format!("localhost/keelyard/{}:trixie", self.name()),
+            BundleSource::Upstream => format!("quay.io/prometheus/{}:{}", self.name(), self.upstream_tag()),
         }
     }
 

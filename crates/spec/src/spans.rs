@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use crate::yaml::Node;
-use crate::{Context, Finding, SourceFile, Span};
+use crate::{Finding, SourceFile, Span, SpecContext};
 
 /// One file of a spec.
 #[derive(Clone, Debug)]
@@ -37,12 +37,12 @@ impl Spans {
     }
 
     /// For a spec's first file and the context's overlays, before any field is read.
-    pub(crate) fn new(file: &SourceFile, context: &Context) -> Self {
-        let mut layers = vec![Layer { file: file.clone(), directory: context.folder.clone(), start: 0 }];
+    pub(crate) fn new(file: &SourceFile, context: &SpecContext) -> Self {
+        let mut layers = vec![Layer { file: file.clone(), directory: context.directory.clone(), start: 0 }];
         // The gap of one byte keeps an empty span at a file's end out of the next file.
         let mut start = file.text().len() + 1;
         for overlay in &context.overlays {
-            layers.push(Layer { file: overlay.file.clone(), directory: overlay.folder.clone(), start });
+            layers.push(Layer { file: overlay.file.clone(), directory: overlay.directory.clone(), start });
             start += overlay.file.text().len() + 1;
         }
         Self { layers, by_path: HashMap::new(), trees: HashMap::new() }

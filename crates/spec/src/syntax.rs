@@ -8,12 +8,12 @@ use ipnet::Ipv4Net;
 
 /// Why a value was refused, and what to write instead.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Invalid {
+pub struct InvalidValue {
     pub cause: String,
     pub fix: String,
 }
 
-impl Invalid {
+impl InvalidValue {
     pub(crate) fn new(text: &str, cause: impl fmt::Display, fix: impl Into<String>) -> Self {
         Self { cause: format!("{} {cause}", quoted(text)), fix: fix.into() }
     }
@@ -23,13 +23,13 @@ impl Invalid {
     }
 }
 
-impl fmt::Display for Invalid {
+impl fmt::Display for InvalidValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.cause, self.fix)
     }
 }
 
-impl std::error::Error for Invalid {}
+impl std::error::Error for InvalidValue {}
 
 /// Shows a user's text in a message: short, and with invisible characters spelt out.
 pub fn quoted(text: &str) -> String {
@@ -101,42 +101,46 @@ pub(crate) fn is_dns_name(text: &str) -> bool {
 }
 
 /// Returns `text` if it is `valid`, and otherwise an error that says that it is not `what`.
-pub(crate) fn require(valid: bool, text: &str, what: &str, fix: &str) -> Result<String, Invalid> {
-    if valid { Ok(text.to_owned()) } else { Err(Invalid::new(text, format_args!("is not {what}"), fix)) }
+pub(crate) fn require(valid: bool, text: &str, what: &str, fix: &str) -> Result<String, InvalidValue> {
+    if valid { Ok(text.to_owned()) } else { Err(InvalidValue::new(text, format_args!("is not {what}"), fix)) }
 }
 
 /// Checks a cluster's name, such as one given on the command line.
-pub fn cluster_name(text: &str) -> Result<String, Invalid> {
+pub fn cluster_name(text: &str) -> Result<String, InvalidValue> {
     let fix = "use lower-case letters, digits, `-` and `.`, with a letter or digit at each end of each part; \
                at most 63 characters per part and 253 in all";
     require(is_dns_name(text), text, "a valid DNS name", fix)
 }
 
-pub(crate) fn short_name(text: &str) -> Result<String, Invalid> {
+pub(crate) fn short_name(text: &str) -> Result<String, InvalidValue> {
     let fix = "use up to 63 lower-case letters, digits and `-`, with a letter or digit at each end";
     require(is_dns_label(text), text, "a valid name", fix)
 }
 
 /// Refuses unquoted text that a word processor or a web page has changed.
-pub(crate) fn reject_pasted_characters(text: &str) -> Result<(), Invalid> {
+pub(crate) fn reject_pasted_characters(text: &str) -> Result<(), InvalidValue> {
     if text.starts_with(['“', '”', '„', '‘', '’']) {
-        return Err(Invalid::new(text, "is in curly quotes, which YAML takes for part of it", "use straight quotes"));
+        return Err(InvalidValue::new(
+            text,
+            "is in curly quotes, which YAML takes for part of it",
+            "use straight quotes",
+        ));
     }
     if text.contains(is_invisible) {
-        return Err(Invalid::new(text, "holds an invisible character", "type the value again"));
+        return Err(InvalidValue::new(text, "holds an invisible character", "type the value again"));
     }
     Ok(())
 }
 
 /// Any text on one line.
-pub(crate) fn line(text: &str) -> Result<String, Invalid> {
+pub(crate) fn line(text: &str) -> Result<String, InvalidValue> {
     if text.is_empty() {
-        return Err(Invalid::new(text, "is not allowed here", "give a value, or leave the field out"));
+        return Err(InvalidValue::new(text, "is not allowed here", "give a value, or leave the field out"));
     }
     require(!text.contains(char::is_control), text, "one line of text", "remove line breaks and control characters")
 }
 
-pub(crate) fn label_key(text: &str) -> Result<String, Invalid> {
+pub(crate) fn label_key(text: &str) -> Result<String, InvalidValue> {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
     let valid = prefix.is_none_or(is_dns_name) && name.len() <= 63 && is_alphanumeric_with(name, "-_.");
     let fix = "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end; \
@@ -144,7 +148,7 @@ pub(crate) fn label_key(text: &str) -> Result<String, Invalid> {
     require(valid, text, "a valid label or taint key", fix)
 }
 
-pub(crate) fn label_value(text: &str) -> Result<String, Invalid> {
+pub(crate) fn label_value(text: &str) -> Result<String, InvalidValue> {
     let fix = "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
     require(
         text.is_empty() || (text.len() <= 63 && is_alphanumeric_with(text, "-_.")),
@@ -154,10 +158,10 @@ pub(crate) fn label_value(text: &str) -> Result<String, Invalid> {
     )
 }
 
-pub(crate) fn port(text: &str) -> Result<u16, Invalid> {
+pub(crate) fn port(text: &str) -> Result<u16, InvalidValue> {
     match text.parse() {
         Ok(port) if !text.starts_with(['0', '+']) => Ok(port),
-        _ => Err(Invalid::new(text, "is not a port", "write a number from 1 to 65535")),
+        _ => Err(InvalidValue::new(text, "is not a port", "write a number from 1 to 65535")),
     }
 }
 
@@ -166,22 +170,24 @@ pub(crate) fn version_numbers(text: &str) -> Option<Vec<u32>> {
     text.strip_prefix(['v', 'V']).unwrap_or(text).split('.').map(number).collect()
 }
 
-pub(crate) fn ipv4(text: &str) -> Result<Ipv4Addr, Invalid> {
-    text.parse().map_err(|_| Invalid::new(text, "is not an IPv4 address", "write one such as 192.0.2.11"))
+pub(crate) fn ipv4(text: &str) -> Result<Ipv4Addr, InvalidValue> {
+    text.parse().map_err(|_| InvalidValue::new(text, "is not an IPv4 address", "write one such as 192.0.2.11"))
 }
 
-pub(crate) fn range(text: &str) -> Result<Ipv4Net, Invalid> {
+pub(crate) fn range(text: &str) -> Result<Ipv4Net, InvalidValue> {
     let fix = "write an IPv4 address and a prefix length, such as 10.244.0.0/16";
     let (address, length) = text.split_once('/').unwrap_or((text, ""));
     let parsed = match address.parse() {
-        Ok(IpAddr::V6(_)) => return Err(Invalid::new(text, "is IPv6, and keelyard's networks are IPv4 only", fix)),
+        Ok(IpAddr::V6(_)) => {
+            return Err(InvalidValue::new(text, "is IPv6, and keelyard's networks are IPv4 only", fix));
+        }
         Ok(IpAddr::V4(address)) => length.parse().ok().and_then(|length| Ipv4Net::new(address, length).ok()),
         Err(_) => None,
     };
     match parsed {
-        None => Err(Invalid::new(text, "is not an address range", fix)),
+        None => Err(InvalidValue::new(text, "is not an address range", fix)),
         Some(range) if range == range.trunc() => Ok(range),
-        Some(range) => Err(Invalid::new(
+        Some(range) => Err(InvalidValue::new(
             text,
             "has bits set after its prefix",
             format!("write {} for the range, or {}/32 for the one address", range.trunc(), range.addr()),
@@ -190,21 +196,21 @@ pub(crate) fn range(text: &str) -> Result<Ipv4Net, Invalid> {
 }
 
 /// A range, where a lone address stands for its /32.
-pub(crate) fn address_or_range(text: &str) -> Result<Ipv4Net, Invalid> {
+pub(crate) fn address_or_range(text: &str) -> Result<Ipv4Net, InvalidValue> {
     text.parse::<Ipv4Addr>().map(Ipv4Net::from).or_else(|_| range(text))
 }
 
 const UNITS: [(char, u64); 4] = [('d', 86_400), ('h', 3_600), ('m', 60), ('s', 1)];
 
 /// Parses a positive duration, such as `90s`, `15m`, `1h30m` or `7d`.
-pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
+pub fn parse_duration(text: &str) -> Result<Duration, InvalidValue> {
     let seconds = text.split_inclusive(char::is_alphabetic).try_fold(0u64, |sum, part| {
         let (number, unit) = UNITS.iter().find_map(|(name, unit)| Some((part.strip_suffix(*name)?, unit)))?;
         sum.checked_add(u64::from(number.trim().parse::<u32>().ok()?) * unit)
     });
     let fix = "write a whole number above zero and a unit (s, m, h, d), such as 15m or 1h30m";
     let seconds = seconds.filter(|seconds| (1..=u64::from(u32::MAX)).contains(seconds));
-    seconds.map(Duration::from_secs).ok_or_else(|| Invalid::new(text, "is not a duration", fix))
+    seconds.map(Duration::from_secs).ok_or_else(|| InvalidValue::new(text, "is not a duration", fix))
 }
 
 /// Writes whole seconds as [`parse_duration`] reads them.

@@ -1,12 +1,12 @@
 //! The commented specs that `init` prints.
 
-use crate::syntax::{Invalid, cluster_name};
-use crate::{Arch, ProviderKind, Source, release, yaml};
+use crate::syntax::{InvalidValue, cluster_name};
+use crate::{Arch, BundleSource, ProviderKind, release, yaml};
 
 /// A commented spec for a new cluster. It fails only if the name is not valid.
-pub fn template(name: &str, provider: ProviderKind) -> Result<String, Invalid> {
+pub fn template(name: &str, provider: ProviderKind) -> Result<String, InvalidValue> {
     let name = yaml::inline(&cluster_name(name)?);
-    let version = release::newest(Source::default_for(provider, Arch::NATIVE)).to_string();
+    let version = release::newest(BundleSource::default_for(provider, Arch::NATIVE)).to_string();
     let body = match provider {
         ProviderKind::Local => include_str!("../templates/local.yaml"),
         ProviderKind::Hosts => include_str!("../templates/hosts.yaml"),

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use semver::{BuildMetadata, Prerelease, Version};
 
-use crate::syntax::Invalid;
+use crate::syntax::InvalidValue;
 
 /// Such as `1.2.0`, `1.2.x`, `^1.2`, `~1.2.3`, `>=1.2 <2` or `1.2 - 1.4 || 2.x`.
 #[derive(Clone, Debug)]
@@ -94,16 +94,16 @@ impl fmt::Display for VersionRange {
 }
 
 impl FromStr for VersionRange {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let alternatives: Option<Vec<_>> = text.split("||").map(comparisons).collect();
         let fix = match text {
             "latest" => "leave `version` out for the newest release",
             _ => "write a version such as 1.2.0, or a range such as ^1.2 or \">=1.2 <2\"",
         };
         let alternatives =
-            alternatives.ok_or_else(|| Invalid::new(text, "is not a chart's version or a range", fix))?;
+            alternatives.ok_or_else(|| InvalidValue::new(text, "is not a chart's version or a range", fix))?;
         Ok(Self { text: text.to_owned(), alternatives })
     }
 }

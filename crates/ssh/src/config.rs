@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::route::Route;
+use crate::route::SshRoute;
 
 /// ssh uses the first value that it reads, so these settings override the user's.
 const FORCED_SETTINGS: &str = "BatchMode yes\nLogLevel INFO\nControlMaster no\nControlPersist no\nRemoteCommand none\n\
@@ -22,7 +22,7 @@ pub struct UserSettings {
 }
 
 impl UserSettings {
-    pub fn read(route: &Route) -> Self {
+    pub fn read(route: &SshRoute) -> Self {
         let mut ssh = Command::new("ssh");
         if let Some(config) = &route.ssh_config {
             ssh.arg("-F").arg(config);
@@ -37,7 +37,7 @@ impl UserSettings {
     }
 }
 
-pub fn text(route: &Route, is_strict_host_key_checking: bool) -> String {
+pub fn text(route: &SshRoute, is_strict_host_key_checking: bool) -> String {
     let mut text = format!(
         "{FORCED_SETTINGS}StrictHostKeyChecking {}\n",
         if is_strict_host_key_checking { "yes" } else { "accept-new" }
@@ -60,7 +60,7 @@ pub fn text(route: &Route, is_strict_host_key_checking: bool) -> String {
 }
 
 /// The options that apply only to the host itself, and not to its jump hosts.
-pub fn options(route: &Route) -> Vec<String> {
+pub fn options(route: &SshRoute) -> Vec<String> {
     let options = [
         route.user.as_ref().map(|user| format!("-l{user}")),
         route.port.map(|port| format!("-p{port}")),

@@ -1,6 +1,6 @@
 //! Turns the error output of ssh and sudo into a cause and a fix.
 
-use crate::route::Route;
+use crate::route::SshRoute;
 
 const CHECK_HOST_IS_UP: &str = "check that the host is on, and its `address`";
 
@@ -32,7 +32,7 @@ const SUDO_ERRORS: [&str; 5] =
     ["sudo: a password is required", "sudo: not found", "sudoers file", "sudo: sorry", "sudo: interactive auth"];
 
 /// Returns the cause and its fix, if ssh's log has a known error.
-pub fn diagnose_ssh(route: &Route, log: &str) -> Option<String> {
+pub fn diagnose_ssh(route: &SshRoute, log: &str) -> Option<String> {
     let line_with = |fragment: &str| log.lines().map(str::trim).find(|line| line.contains(fragment));
     if let Some(line) = line_with("has changed and you have requested strict checking") {
         let host = line.split_whitespace().skip_while(|word| *word != "for").nth(1).unwrap_or(&route.address);
@@ -66,14 +66,14 @@ mod tests {
         let log = "Offending ED25519 key in /home/ada/known hosts:3\r\n\
                    Host key for [gate]:2222 has changed and you have requested strict checking.\r\n\
                    Host key verification failed.\r\nConnection closed by UNKNOWN port 65535\r\n";
-        let cause = diagnose_ssh(&Route::default(), log).unwrap();
+        let cause = diagnose_ssh(&SshRoute::default(), log).unwrap();
         assert!(cause.starts_with("the host key of [gate]:2222 has changed"), "{cause}");
         assert!(cause.ends_with("`ssh-keygen -f '/home/ada/known hosts' -R '[gate]:2222'`"), "{cause}");
     }
 
     #[test]
     fn the_remote_commands_own_output_is_not_diagnosed() {
-        assert_eq!(diagnose_ssh(&Route::default(), "open /etc/shadow: Permission denied\n"), None);
+        assert_eq!(diagnose_ssh(&SshRoute::default(), "open /etc/shadow: Permission denied\n"), None);
         assert_eq!(diagnose_sudo("sudo: unable to resolve host one\ncat: write error\n"), None);
     }
 }

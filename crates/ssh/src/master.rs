@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use crate::route::Route;
+use crate::route::SshRoute;
 use crate::{command_line, diagnosis, temp_directory};
 
 const GREETING: &str = "keelyard-connected";
@@ -22,7 +22,7 @@ const LOG_TAIL_BYTES: u64 = 8192;
 
 /// The host's end of the connection, as its sshd sees it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Arrival {
+pub struct SshServerEndpoint {
     pub address: Option<IpAddr>,
     pub port: Option<u16>,
 }
@@ -33,7 +33,7 @@ pub struct ControlMaster {
     child: Child,
     socket: PathBuf,
     tunnels: BTreeMap<u16, PathBuf>,
-    pub arrival: Arrival,
+    pub arrival: SshServerEndpoint,
 }
 
 /// What the master has written to its standard error.
@@ -41,7 +41,7 @@ pub struct MasterLog(File);
 
 impl MasterLog {
     pub fn new() -> Result<Self> {
-        let path = temp_directory::new_path()?;
+        let path = temp_directory::new_temp_path()?;
         Ok(Self(fs_err::OpenOptions::new().read(true).append(true).create_new(true).open(path)?.into_parts().0))
     }
 
@@ -55,7 +55,7 @@ impl MasterLog {
 
 impl ControlMaster {
     /// Logs in. `ssh` must have `socket` as its control path, and all options except those of a control master.
-    pub async fn connect(mut ssh: Command, route: &Route, socket: &Path, log: &MasterLog) -> Result<Self> {
+    pub async fn connect(mut ssh: Command, route: &SshRoute, socket: &Path, log: &MasterLog) -> Result<Self> {
         // A master that was killed leaves its socket.
         let _ = std::fs::remove_file(socket);
         log.0.set_len(0)?;
@@ -78,7 +78,7 @@ impl ControlMaster {
             let mut fields = connection.split_whitespace().skip(2);
             let address = fields.next().and_then(|text| text.parse().ok());
             let port = fields.next().and_then(|text| text.parse().ok());
-            let arrival = Arrival { address, port };
+            let arrival = SshServerEndpoint { address, port };
             return Ok(Self { child, socket: socket.to_owned(), tunnels: BTreeMap::new(), arrival });
         }
         if has_responded && first_line.is_empty() {
@@ -111,7 +111,7 @@ impl ControlMaster {
         if let Some(path) = self.tunnels.get(&port) {
             return Ok(path.clone());
         }
-        let path = temp_directory::new_path()?;
+        let path = temp_directory::new_temp_path()?;
         let output = self.request(&["-O", "forward", "-L", &format!("{}:127.0.0.1:{port}", path.display())]).output();
         let output = output.await?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());

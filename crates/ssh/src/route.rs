@@ -7,7 +7,7 @@ use keelyard_spec::{Host, HostsProvider};
 
 /// A host's settings, merged with the provider's. A setting that is `None` is left to the user's SSH config.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Route {
+pub struct SshRoute {
     pub address: String,
     pub user: Option<String>,
     pub port: Option<u16>,
@@ -17,7 +17,7 @@ pub struct Route {
     pub ssh_config: Option<PathBuf>,
 }
 
-impl Route {
+impl SshRoute {
     pub fn new(provider: &HostsProvider, host: &Host) -> Self {
         Self {
             address: host.address.clone(),
@@ -31,7 +31,7 @@ impl Route {
     }
 }
 
-impl fmt::Display for Route {
+impl fmt::Display for SshRoute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(user) = &self.user {
             write!(f, "{user}@")?;

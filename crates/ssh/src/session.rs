@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
-use keelyard_provider::{Exited, Forward, Machine, run_command};
+use keelyard_provider::{CommandFailed, Machine, PortForward, run_command};
 use tokio::net::{TcpListener, UnixStream};
 use tokio::process::Command;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, Semaphore};
 use tokio::task::JoinSet;
 
-use crate::master::{Arrival, ControlMaster, MasterLog};
-use crate::route::Route;
+use crate::master::{ControlMaster, MasterLog, SshServerEndpoint};
+use crate::route::SshRoute;
 use crate::{command_line, config, diagnosis, temp_directory};
 
 /// By default, sshd allows ten sessions on one connection.
@@ -27,11 +27,11 @@ const SSH_ERROR_EXIT_CODE: i32 = 255;
 
 /// An SSH session with one host. Clones share one connection, which is opened on first use and again after it is lost.
 #[derive(Clone)]
-pub struct Session(Arc<SessionState>);
+pub struct SshSession(Arc<SessionState>);
 
 struct SessionState {
     name: String,
-    route: Route,
+    route: SshRoute,
     socket: PathBuf,
     config: PathBuf,
     config_written: OnceLock<Result<config::UserSettings, String>>,
@@ -40,13 +40,13 @@ struct SessionState {
     uploads: Semaphore,
 }
 
-impl Session {
-    pub fn new(name: &str, route: Route) -> Result<Self> {
+impl SshSession {
+    pub fn new(name: &str, route: SshRoute) -> Result<Self> {
         Ok(Self(Arc::new(SessionState {
             name: name.to_owned(),
             route,
-            socket: temp_directory::new_path()?,
-            config: temp_directory::new_path()?,
+            socket: temp_directory::new_temp_path()?,
+            config: temp_directory::new_temp_path()?,
             config_written: OnceLock::new(),
             log: MasterLog::new()?,
             master: Mutex::new(None),
@@ -54,17 +54,17 @@ impl Session {
         })))
     }
 
-    pub fn route(&self) -> &Route {
+    pub fn route(&self) -> &SshRoute {
         &self.0.route
     }
 
     /// Logs in, unless the session is already connected. The error is the cause alone, without the host's name.
-    pub async fn connect(&self) -> Result<Arrival> {
+    pub async fn connect(&self) -> Result<SshServerEndpoint> {
         Ok(self.master().await?.arrival)
     }
 
     /// Runs a shell script as root, and returns its output.
-    pub async fn script(&self, script: &str, args: &[&str]) -> Result<String> {
+    pub async fn run_script(&self, script: &str, args: &[&str]) -> Result<String> {
         let output = self.run(&[&["sh", "-c", script, "sh"], args].concat(), &[]).await?;
         Ok(String::from_utf8_lossy(&output).into_owned())
     }
@@ -96,7 +96,7 @@ impl Session {
         let summary = match &result {
             Ok(_) => "ok".to_owned(),
             Err(error) => {
-                error.downcast_ref::<Exited>().map_or("failed".to_owned(), |exited| exited.status.to_string())
+                error.downcast_ref::<CommandFailed>().map_or("failed".to_owned(), |exited| exited.status.to_string())
             }
         };
         tracing::debug!("SSH {} {request}: {summary} in {:.0?}", self.0.name, started.elapsed());
@@ -160,7 +160,7 @@ impl Session {
 }
 
 #[async_trait]
-impl Machine for Session {
+impl Machine for SshSession {
     fn name(&self) -> &str {
         &self.0.name
     }
@@ -200,7 +200,7 @@ impl Machine for Session {
         self.logged(&format!("put {to}"), upload).await
     }
 
-    async fn forward(&self, port: u16) -> Result<Forward> {
+    async fn forward(&self, port: u16) -> Result<PortForward> {
         let tunnel =
             self.logged(&format!("forward to port {port}"), self.master_or_unreachable().await?.tunnel(port)).await;
         tunnel.with_context(|| format!("cannot forward to port {port} of {}", self.name()))?;
@@ -209,7 +209,7 @@ impl Machine for Session {
         let address = listener.local_addr()?;
         let mut server = JoinSet::new();
         server.spawn(self.clone().serve_forward(listener, port));
-        Ok(Forward::new(address, server))
+        Ok(PortForward::new(address, server))
     }
 
     fn why_unreachable(&self, status: ExitStatus, stderr: &str) -> Option<String> {

@@ -21,7 +21,7 @@ struct TempDirectory {
 static TEMP_DIRECTORY: Mutex<Option<TempDirectory>> = Mutex::new(None);
 
 /// Returns an unused path. It needs no quoting, which matters because ssh puts it in the command line for a jump host.
-pub fn new_path() -> Result<PathBuf> {
+pub fn new_temp_path() -> Result<PathBuf> {
     let mut guard = TEMP_DIRECTORY.lock().unwrap_or_else(PoisonError::into_inner);
     let temp = match &mut *guard {
         Some(temp) => temp,

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use keelyard_bundle::Bundle;
-use keelyard_kube::{Access, Api};
-use keelyard_pki::{Authority, KeyPair, Profile, ServiceAccountKey};
-use keelyard_spec::release::Part;
+use keelyard_kube::{Api, ApiClientConfig};
+use keelyard_pki::{Authority, CertificateProfile, KeyPair, ServiceAccountKey};
+use keelyard_spec::release::CoreImage;
 use tar::Archive;
 use tempfile::TempDir;
 
@@ -29,7 +29,7 @@ impl Drop for Process {
     }
 }
 
-pub struct BareApi {
+pub struct StandaloneApiServer {
     /// From the start of etcd until `/readyz` first passed.
     pub took: Duration,
     port: u16,
@@ -41,17 +41,17 @@ pub struct BareApi {
     directory: TempDir,
 }
 
-impl BareApi {
+impl StandaloneApiServer {
     /// Returns once the API server is ready. The binaries are unpacked into `binary_dir` on first use.
     pub async fn start(bundle: &Bundle, binary_dir: &Path) -> Result<Self> {
-        let etcd = unpacked(bundle, Part::Etcd, binary_dir)?;
-        let binary = unpacked(bundle, Part::ApiServer, binary_dir)?;
+        let etcd = unpacked(bundle, CoreImage::Etcd, binary_dir)?;
+        let binary = unpacked(bundle, CoreImage::ApiServer, binary_dir)?;
         let directory = TempDir::new()?;
         let now = Timestamp::now();
         let authority = Authority::generate("test", now)?;
         let ca = authority.certificate()?.to_pem();
-        let serving = authority.issue(&Profile::server("server", vec![SERVER_NAME.into()], vec![]), now)?;
-        let admin = authority.issue(&Profile::client("admin", &["system:masters"]), now)?;
+        let serving = authority.issue(&CertificateProfile::server("server", vec![SERVER_NAME.into()], vec![]), now)?;
+        let admin = authority.issue(&CertificateProfile::client("admin", &["system:masters"]), now)?;
         let signer = ServiceAccountKey::generate()?;
         for (name, text) in
             [("ca.crt", &ca), ("sa.key", &signer.key), ("server.crt", &serving.cert), ("server.key", &serving.key)]
@@ -82,7 +82,7 @@ impl BareApi {
              --disable-admission-plugins=ServiceAccount",
             self.port
         );
-        let api = self.connect()?.with_retries_for(Duration::ZERO);
+        let api = self.connect()?.with_retry_timeout(Duration::ZERO);
         let started = Instant::now();
         let log = "api-server.log";
         let process = self.api_server.insert(spawn(&self.binary, &arguments, self.directory.path(), log)?);
@@ -101,13 +101,19 @@ impl BareApi {
     }
 
     pub fn connect(&self) -> Result<Api> {
-        self.connect_as_to(SERVER_NAME)
+        self.connect_with_server_name(SERVER_NAME)
     }
 
-    pub fn connect_as_to(&self, server_name: &str) -> Result<Api> {
+    pub fn connect_with_server_name(&self, server_name: &str) -> Result<Api> {
         let server = &format!("https://127.0.0.1:{}", self.port);
         let KeyPair { cert, key } = &self.admin;
-        Api::new(Access { server, ca_pem: &self.ca, cert_pem: cert, key_pem: key, tls_server_name: Some(server_name) })
+        Api::new(ApiClientConfig {
+            server,
+            ca_pem: &self.ca,
+            cert_pem: cert,
+            key_pem: key,
+            tls_server_name: Some(server_name),
+        })
     }
 }
 
@@ -117,7 +123,7 @@ fn spawn(binary: &Path, arguments: &str, directory: &Path, log: &str) -> Result<
 }
 
 /// The path of the binary in one of the bundle's images, which is unpacked into `directory` on first use.
-pub fn unpacked(bundle: &Bundle, part: Part, directory: &Path) -> Result<PathBuf> {
+pub fn unpacked(bundle: &Bundle, part: CoreImage, directory: &Path) -> Result<PathBuf> {
     static UNPACKING: Mutex<()> = Mutex::new(());
 
     let image = &bundle.image(part)?.archive;

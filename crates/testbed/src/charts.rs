@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tempfile::TempDir;
 
 use crate::shell;
-use crate::web::{Reply, Request, Server};
+use crate::web::{HttpReply, HttpRequest, HttpServer};
 
 /// The user and password that the private servers ask for.
 pub const LOGIN: (&str, &str) = ("reader", "open-sesame");
@@ -20,7 +20,7 @@ const HTPASSWD: &str = "reader:$2b$04$keelyardtestbedsaltxxuvgbTZt7EIc5EnuQp1rzC
 pub struct ChartRepository {
     directory: TempDir,
     url: String,
-    server: Option<Server>,
+    server: Option<HttpServer>,
 }
 
 impl ChartRepository {
@@ -37,14 +37,17 @@ impl ChartRepository {
     fn serve(authorization: Option<String>) -> Result<Self> {
         let directory = TempDir::new()?;
         let root = directory.path().to_owned();
-        let answer = move |request: Request| {
+        let answer = move |request: HttpRequest| {
             if authorization.is_some() && request.header("authorization") != authorization.as_deref() {
-                return Some(Reply::new(401, ""));
+                return Some(HttpReply::new(401, ""));
             }
             let name = request.path().rsplit('/').next().unwrap_or_default();
-            Some(std::fs::read(root.join(name)).map_or_else(|_| Reply::new(404, ""), |body| Reply::new(200, body)))
+            Some(
+                std::fs::read(root.join(name))
+                    .map_or_else(|_| HttpReply::new(404, ""), |body| HttpReply::new(200, body)),
+            )
         };
-        let server = Server::start(answer)?;
+        let server = HttpServer::start(answer)?;
         Ok(Self { directory, url: server.origin().to_owned(), server: Some(server) })
     }
 

@@ -16,7 +16,7 @@ use crate::shell::{new_key, output, sh};
 
 /// How a host is installed.
 #[derive(Clone, Debug)]
-pub struct Setup {
+pub struct HostSetup {
     /// The port of sshd.
     pub port: u16,
     /// A user who may use sudo without a password, and as whom the bed's spec logs in.
@@ -27,7 +27,7 @@ pub struct Setup {
     pub behind: Option<usize>,
 }
 
-impl Default for Setup {
+impl Default for HostSetup {
     fn default() -> Self {
         Self { port: 22, sudo_user: None, containerd: false, behind: None }
     }
@@ -37,11 +37,11 @@ pub struct Host {
     container: Container,
     network: Arc<BedNetwork>,
     number: u8,
-    setup: Setup,
+    setup: HostSetup,
 }
 
 impl Host {
-    pub(crate) fn new(network: Arc<BedNetwork>, number: u8, setup: Setup) -> Self {
+    pub(crate) fn new(network: Arc<BedNetwork>, number: u8, setup: HostSetup) -> Self {
         Self { container: Container::new(&network.slot, number.into()), network, number, setup }
     }
 
@@ -59,7 +59,7 @@ impl Host {
         self.network.host_address(self.number)
     }
 
-    pub fn setup(&self) -> &Setup {
+    pub fn setup(&self) -> &HostSetup {
         &self.setup
     }
 
@@ -131,7 +131,7 @@ impl Host {
             new_key(&self.host_key())?;
         }
         self.copy(&self.host_key(), "/etc/ssh/ssh_host_ed25519_key")?;
-        let Setup { port, sudo_user, containerd, .. } = self.setup;
+        let HostSetup { port, sudo_user, containerd, .. } = self.setup;
         let mut install = Command::new("chroot");
         install.arg(self.path("")).args([
             "/bin/sh",

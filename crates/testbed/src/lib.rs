@@ -1,8 +1,8 @@
 //! Test infrastructure: real SSH hosts, real machines for fake clouds, and the clouds' emulators.
 //!
-//! Start at [`Bed`]: runc containers with systemd and sshd, which reach only each other and this machine. They need
+//! Start at [`Testbed`]: runc containers with systemd and sshd, which reach only each other and this machine. They need
 //! root, runc, iproute2, OpenSSH's client and, for the first run, the network. [`cloud::Region`] boots such containers
-//! for the instances of the emulators in [`aws`] and [`gce`]. [`BareApi`] is an API server without nodes.
+//! for the instances of the emulators in [`aws`] and [`gce`]. [`StandaloneApiServer`] is an API server without nodes.
 //!
 //! ```no_run
 //! let bed = keelyard_testbed::Bed::new(3)?;
@@ -34,30 +34,30 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use futures::executor::block_on;
-use keelyard_bundle::{Bundle, Cache, Request, Silent};
-use keelyard_spec::{Arch, Source, Version};
+use keelyard_bundle::{Bundle, BundleRequest, Cache, NoProgress};
+use keelyard_spec::{Arch, BundleSource, Version};
 use serde_json::{Value, json};
 
-pub use self::bare_api::{BareApi, unpacked};
+pub use self::bare_api::{StandaloneApiServer, unpacked};
 pub use self::container::Container;
-pub use self::host::{Host, Setup};
+pub use self::host::{Host, HostSetup};
 use self::network::BedNetwork;
 
 /// Hosts on one network, named `host-1` and so on. It dereferences to a slice of them. Dropping it removes everything;
 /// what a killed process leaves behind is removed when the next bed is created.
-pub struct Bed {
+pub struct Testbed {
     hosts: Vec<Host>,
     network: Arc<BedNetwork>,
 }
 
-impl Bed {
+impl Testbed {
     /// Boots plain hosts, which have no container runtime.
     pub fn new(count: usize) -> Result<Self> {
-        Self::with(&vec![Setup::default(); count])
+        Self::with(&vec![HostSetup::default(); count])
     }
 
     /// Boots one host for each setup.
-    pub fn with(setups: &[Setup]) -> Result<Self> {
+    pub fn with(setups: &[HostSetup]) -> Result<Self> {
         ensure!(setups.len() <= network::MAX_HOSTS, "a bed has at most {} hosts", network::MAX_HOSTS);
         let network = Arc::new(BedNetwork::new(node_root()?)?);
         shell::new_key(&network.key_file())?;
@@ -70,21 +70,21 @@ impl Bed {
     }
 
     /// A directory for a test's own files, which is removed with the bed.
-    pub fn folder(&self) -> &Path {
+    pub fn directory(&self) -> &Path {
         &self.network.slot.directory
     }
 
-    /// The private key that every host accepts, for root and for [`Setup::sudo_user`].
+    /// The private key that every host accepts, for root and for [`HostSetup::sudo_user`].
     pub fn key_file(&self) -> PathBuf {
         self.network.key_file()
     }
 
     pub fn known_hosts_file(&self) -> PathBuf {
-        self.folder().join("known_hosts")
+        self.directory().join("known_hosts")
     }
 
     pub fn ssh_config(&self) -> PathBuf {
-        self.folder().join("ssh_config")
+        self.directory().join("ssh_config")
     }
 
     /// The value of a spec's `provider.hosts`.
@@ -118,7 +118,7 @@ impl Bed {
         if let Some(user) = setup.sudo_user {
             entry["user"] = json!(user);
         }
-        if setup.port != Setup::default().port {
+        if setup.port != HostSetup::default().port {
             entry["port"] = json!(setup.port);
         }
         if let Some(jump) = setup.behind.map(|jump| &self[jump]) {
@@ -128,7 +128,7 @@ impl Bed {
     }
 }
 
-impl Deref for Bed {
+impl Deref for Testbed {
     type Target = [Host];
 
     fn deref(&self) -> &[Host] {
@@ -142,12 +142,12 @@ pub fn cache() -> Result<Cache> {
 }
 
 fn node_root() -> Result<PathBuf> {
-    block_on(cache()?.node_root(Arc::new(Silent)))
+    block_on(cache()?.node_root(Arc::new(NoProgress)))
 }
 
 /// The bundle of source `packages`, fetched if need be.
 pub fn bundle(version: Version) -> Result<Bundle> {
-    block_on(cache()?.fetch(&Request::new(Source::Packages, version, Arch::NATIVE), Arc::new(Silent)))
+    block_on(cache()?.fetch(&BundleRequest::new(BundleSource::Packages, version, Arch::NATIVE), Arc::new(NoProgress)))
 }
 
 /// Does the work for every host at once, and returns the first error.

@@ -14,7 +14,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct HttpRequest {
     pub method: String,
     /// The path with its query.
     pub target: String,
@@ -23,13 +23,13 @@ pub struct Request {
 }
 
 #[derive(Clone, Debug)]
-pub struct Reply {
+pub struct HttpReply {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
 
-impl Request {
+impl HttpRequest {
     pub fn new(method: &str, target: impl Into<String>) -> Self {
         Self { method: method.into(), target: target.into(), headers: HeaderMap::new(), body: Vec::new() }
     }
@@ -61,7 +61,7 @@ impl Request {
     }
 
     /// Sends the request to an origin such as `http://127.0.0.1:5000`, and waits for the reply.
-    pub fn send(&self, origin: &str) -> Result<Reply> {
+    pub fn send(&self, origin: &str) -> Result<HttpReply> {
         static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
             let builder = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0);
             builder.redirect(reqwest::redirect::Policy::none()).build()
@@ -73,7 +73,7 @@ impl Request {
             let response = request.send().await?;
             let status = response.status().as_u16();
             let headers = response.headers().clone();
-            anyhow::Ok(Reply { status, headers, body: response.bytes().await?.into() })
+            anyhow::Ok(HttpReply { status, headers, body: response.bytes().await?.into() })
         };
         let (sender, receiver) = mpsc::channel();
         runtime()?.spawn(async move { sender.send(exchange.await).is_ok() });
@@ -81,7 +81,7 @@ impl Request {
     }
 }
 
-impl Reply {
+impl HttpReply {
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
         Self { status, headers: HeaderMap::new(), body: body.into() }
     }
@@ -103,15 +103,15 @@ impl Reply {
 }
 
 /// Serves on a free port of loopback until it is dropped.
-pub struct Server {
+pub struct HttpServer {
     origin: String,
     task: JoinHandle<std::io::Result<()>>,
 }
 
-impl Server {
+impl HttpServer {
     /// `answer` may block, and runs to completion even if the client disconnects. If it returns `None`, the connection
     /// is closed without a reply.
-    pub fn start(answer: impl Fn(Request) -> Option<Reply> + Send + Sync + 'static) -> Result<Self> {
+    pub fn start(answer: impl Fn(HttpRequest) -> Option<HttpReply> + Send + Sync + 'static) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let origin = format!("http://{}", listener.local_addr()?);
@@ -127,27 +127,27 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for HttpServer {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-/// Like [`Server::start`], for a listener of the caller's own.
-pub fn router(answer: impl Fn(Request) -> Option<Reply> + Send + Sync + 'static) -> axum::Router {
+/// Like [`HttpServer::start`], for a listener of the caller's own.
+pub fn router(answer: impl Fn(HttpRequest) -> Option<HttpReply> + Send + Sync + 'static) -> axum::Router {
     let answer = Arc::new(answer);
     axum::Router::new().fallback(move |request| respond(answer.clone(), request))
 }
 
 async fn respond<F>(answer: Arc<F>, request: axum::extract::Request) -> Response
 where
-    F: Fn(Request) -> Option<Reply> + Send + Sync + 'static,
+    F: Fn(HttpRequest) -> Option<HttpReply> + Send + Sync + 'static,
 {
     let (head, body) = request.into_parts();
     let Ok(body) = to_bytes(body, usize::MAX).await else { hang_up() };
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str()).to_owned();
     let is_head = head.method == "HEAD";
-    let request = Request { method: head.method.to_string(), target, headers: head.headers, body: body.into() };
+    let request = HttpRequest { method: head.method.to_string(), target, headers: head.headers, body: body.into() };
     let Ok(Some(reply)) = tokio::task::spawn_blocking(move || answer(request)).await else { hang_up() };
     let mut response = Response::new(Body::from(reply.body));
     *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::BAD_GATEWAY);

@@ -12,9 +12,9 @@ use keelyard_kube::Kind;
 pub use self::fields::with_fields_hidden;
 pub use self::redaction::redact;
 use crate::inventory::Inventory;
-use crate::{Manager, ObjectRef};
+use crate::{AddonManager, ObjectRef};
 
-impl Manager {
+impl AddonManager {
     /// Lets [`redact`] know the secret values in the cluster's add-ons, as far as the API server answers.
     pub async fn learn_secret_values(&self) {
         let inventories = Inventory::read_all(&self.api).await.unwrap_or_default();

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use keelyard_spec::yaml::{Limits, Node};
-use keelyard_spec::{Remote, VersionRange};
+use keelyard_spec::yaml::{Node, YamlLimits};
+use keelyard_spec::{RemoteSource, VersionRange};
 
 use super::files::documents;
 use super::inputs::Downloads;
@@ -18,7 +18,7 @@ const SUBCHARTS: &str = "charts";
 /// A chart's directory, and what it lacks.
 pub(super) struct ChartDirectory {
     directory: PathBuf,
-    remotes: BTreeSet<Remote>,
+    remotes: BTreeSet<RemoteSource>,
     /// The dependencies from `file://` repositories.
     local_dependencies: Vec<ChartDirectory>,
 }
@@ -30,7 +30,7 @@ struct Dependency {
     version: Option<String>,
 }
 
-pub(super) fn remotes(directory: &Path) -> BTreeSet<Remote> {
+pub(super) fn remotes(directory: &Path) -> BTreeSet<RemoteSource> {
     ChartDirectory::read(directory).all_remotes()
 }
 
@@ -52,7 +52,7 @@ impl ChartDirectory {
                 Some(("file", path)) => local_dependencies.extend(directory.join(path).canonicalize().ok()),
                 // A login must not reach the lock file.
                 Some(("https" | "http" | "oci", rest)) if !rest.contains('@') => {
-                    remotes.insert(Remote::in_repository(repository, name, dependency.version_to_fetch(&locked)));
+                    remotes.insert(RemoteSource::in_repository(repository, name, dependency.version_to_fetch(&locked)));
                 }
                 _ => {}
             }
@@ -66,7 +66,7 @@ impl ChartDirectory {
         }
     }
 
-    fn all_remotes(&self) -> BTreeSet<Remote> {
+    fn all_remotes(&self) -> BTreeSet<RemoteSource> {
         self.local_dependencies.iter().flat_map(Self::all_remotes).chain(self.remotes.iter().cloned()).collect()
     }
 
@@ -106,7 +106,7 @@ impl Dependency {
 }
 
 fn first_document(file: &Path) -> Option<Node> {
-    documents(file, &Limits::SPEC).ok()?.1.into_iter().next()
+    documents(file, &YamlLimits::SPEC).ok()?.1.into_iter().next()
 }
 
 /// The `dependencies` of the first of these files that has any. The second is for charts of `apiVersion: v1`.

@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use keelyard_model::{Object, manifest};
-use keelyard_spec::yaml::{self, Limits, Node, Repeats};
-use keelyard_spec::{Invalid, Report, SourceFile, without_query};
+use keelyard_spec::yaml::{self, DuplicateKeys, Node, YamlLimits};
+use keelyard_spec::{InvalidValue, Report, SourceFile, without_query};
 use serde_json::Value;
 
 use super::findings::AddonFindings;
@@ -42,7 +42,7 @@ pub(super) fn read(path: &Path, findings: &mut AddonFindings<'_>) -> Vec<Object>
                 findings.error("manifest", error).fix(fix_for(file));
             }
         }
-        let Limits { bytes, nodes, .. } = Limits::MANIFEST;
+        let YamlLimits { bytes, nodes, .. } = YamlLimits::MANIFEST;
         if files.len() > 1 && (size > bytes || values > nodes) {
             let limit = if size > bytes { format!("{} MiB", bytes >> 20) } else { format!("{nodes} keys and values") };
             findings
@@ -125,29 +125,29 @@ fn contents(file: &Path) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("{} is not a regular file", file.display())));
     }
     let mut bytes = Vec::new();
-    fs_err::File::open(file)?.take(Limits::MANIFEST.bytes as u64 + 1).read_to_end(&mut bytes)?;
+    fs_err::File::open(file)?.take(YamlLimits::MANIFEST.bytes as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 /// The documents of a YAML file that a program would read, in which a later key overrides an earlier one.
 ///
 /// The error has a line's number and not its text, since values and kustomizations may hold passwords.
-pub(super) fn documents(path: &Path, limits: &Limits) -> Result<(SourceFile, Vec<Node>), Invalid> {
+pub(super) fn documents(path: &Path, limits: &YamlLimits) -> Result<(SourceFile, Vec<Node>), InvalidValue> {
     let first_error = |report: &Report| {
         let error = report.errors().next();
         let line =
             error.and_then(|error| error.labels.first()).map(|label| format!(":{}", label.file.line(label.span)));
         let message = error.map_or("it cannot be read", |error| &error.message);
         let fix = error.and_then(|error| error.fix.clone()).unwrap_or_else(|| "correct the file".to_owned());
-        Invalid { cause: format!("{}{}: {message}", path.display(), line.unwrap_or_default()), fix }
+        InvalidValue { cause: format!("{}{}: {message}", path.display(), line.unwrap_or_default()), fix }
     };
-    let bytes = contents(path).map_err(|error| Invalid {
+    let bytes = contents(path).map_err(|error| InvalidValue {
         cause: error.to_string(),
         fix: "name a YAML file, relative to the file that names it".to_owned(),
     })?;
     let file = yaml::decode(&path.display().to_string(), &bytes, limits).map_err(|report| first_error(&report))?;
     let mut report = Report::new();
-    match yaml::parse_into(&file, limits, Repeats::LastWins, &mut report) {
+    match yaml::parse_into(&file, limits, DuplicateKeys::LastWins, &mut report) {
         Some(documents) if !report.has_errors() => Ok((file, documents)),
         _ => Err(first_error(&report)),
     }

@@ -9,13 +9,13 @@ use std::thread;
 use keelyard_kube::Kind;
 use keelyard_model::served_apis::ApiVersions;
 use keelyard_model::{Object, manifest};
-use keelyard_spec::yaml::{self, Limits, Repeats};
-use keelyard_spec::{Helm, Locator, Report, Version};
+use keelyard_spec::yaml::{self, DuplicateKeys, YamlLimits};
+use keelyard_spec::{AddonLocation, Helm, Report, Version};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::findings::AddonFindings;
-use super::inputs::{Downloads, Inputs};
+use super::inputs::{Downloads, SourceInputs};
 use super::namespaces::fill_namespace;
 use super::secret_values::{self, ResolvedValues};
 use super::{dependencies, hook_names, taint, values};
@@ -49,7 +49,7 @@ pub(super) struct Chart<'a> {
 impl<'a> Chart<'a> {
     pub fn prepare(
         helm: &'a Helm,
-        inputs: &'a Inputs,
+        inputs: &'a SourceInputs,
         kubernetes: Version,
         downloads: &Downloads,
         findings: &mut AddonFindings<'a>,
@@ -57,15 +57,15 @@ impl<'a> Chart<'a> {
         let binary = inputs.helm.as_path();
         let merged = values::merged(helm, findings);
         let (path, _stage) = match &helm.chart {
-            Locator::Remote(_) => (downloads.get(&helm.remote()?)?.clone(), None),
+            AddonLocation::Remote(_) => (downloads.get(&helm.remote()?)?.clone(), None),
             // The spec reader has already reported this path.
-            Locator::Path(path) if !path.is_absolute() => return None,
+            AddonLocation::Path(path) if !path.is_absolute() => return None,
             // Helm would take a path that does not exist for a chart in one of its repositories.
-            Locator::Path(path) if matches!(path.try_exists(), Ok(false)) => {
+            AddonLocation::Path(path) if matches!(path.try_exists(), Ok(false)) => {
                 findings.error("helm.chart", format!("there is no chart at {}", path.display())).fix(NO_CHART);
                 return None;
             }
-            Locator::Path(path) => match with_dependencies(path, downloads) {
+            AddonLocation::Path(path) => match with_dependencies(path, downloads) {
                 Ok(complete) => complete,
                 Err(error) => {
                     findings.error("helm.chart", error).fix("check that the chart can be read, and TMPDIR written");
@@ -168,8 +168,9 @@ fn with_dependencies(path: &Path, downloads: &Downloads) -> io::Result<(PathBuf,
 /// The chart's `values.yaml`. Null if it cannot be read, which the rendering then reports.
 fn default_values(binary: &Path, chart: &Path) -> Value {
     let output = Command::new(binary).args(["show", "values", "--"]).arg(chart).stdin(Stdio::null()).output();
-    let file = output.ok().and_then(|output| yaml::decode("", &output.stdout, &Limits::SPEC).ok());
-    let documents = file.and_then(|file| yaml::parse_into(&file, &Limits::SPEC, Repeats::LastWins, &mut Report::new()));
+    let file = output.ok().and_then(|output| yaml::decode("", &output.stdout, &YamlLimits::SPEC).ok());
+    let documents =
+        file.and_then(|file| yaml::parse_into(&file, &YamlLimits::SPEC, DuplicateKeys::LastWins, &mut Report::new()));
     documents.unwrap_or_default().first().map(yaml::Node::to_json).unwrap_or_default()
 }
 

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use keelyard_spec::Remote;
+use keelyard_spec::RemoteSource;
 
 use super::secret_values::MissingSecrets;
 
 /// Where one add-on's downloads are on this machine.
-pub type Downloads = BTreeMap<Remote, PathBuf>;
+pub type Downloads = BTreeMap<RemoteSource, PathBuf>;
 
-pub struct Inputs {
+pub struct SourceInputs {
     /// For each add-on's name, a file for each of its [`remotes`](fn@super::remotes).
     pub downloads: BTreeMap<String, Downloads>,
     /// The add-ons to leave out, since the caller has reported why it could not get what they need.
@@ -26,7 +26,7 @@ pub enum Kustomize {
 }
 
 /// The default has no downloads, and uses the binaries on `PATH`.
-impl Default for Inputs {
+impl Default for SourceInputs {
     fn default() -> Self {
         Self {
             downloads: BTreeMap::new(),

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use keelyard_model::{Object, manifest};
-use keelyard_spec::yaml::{Limits, Node};
-use keelyard_spec::{Invalid, Remote, SourceFile};
+use keelyard_spec::yaml::{Node, YamlLimits};
+use keelyard_spec::{InvalidValue, RemoteSource, SourceFile};
 use serde_json::Value;
 
 use super::files::{documents, keep_installable};
@@ -47,12 +47,12 @@ struct Kustomization {
 }
 
 enum Link {
-    Download(Remote),
+    Download(RemoteSource),
     /// Another kustomization, by its position among all.
     Directory(usize),
 }
 
-pub(super) fn remotes(directory: &Path) -> BTreeSet<Remote> {
+pub(super) fn remotes(directory: &Path) -> BTreeSet<RemoteSource> {
     let links = read_all(directory).unwrap_or_default().into_iter().flat_map(|kustomization| kustomization.links);
     links.filter_map(|(_, link)| if let Link::Download(remote) = link { Some(remote) } else { None }).collect()
 }
@@ -65,7 +65,7 @@ pub(super) fn build(
 ) -> Vec<Object> {
     let all = match read_all(directory) {
         Ok(all) => all,
-        Err(Invalid { cause, fix }) => {
+        Err(InvalidValue { cause, fix }) => {
             findings.error(FIELD, cause).fix(fix);
             return Vec::new();
         }
@@ -129,15 +129,16 @@ fn run_staged(binary: &Kustomize, all: &[Kustomization], downloads: &Downloads) 
 }
 
 /// The kustomization in `root`, and then every one that it builds on.
-fn read_all(root: &Path) -> Result<Vec<Kustomization>, Invalid> {
+fn read_all(root: &Path) -> Result<Vec<Kustomization>, InvalidValue> {
     let mut directories = vec![root.canonicalize().unwrap_or_else(|_| root.to_owned())];
     let mut all = Vec::new();
     while let Some(directory) = directories.get(all.len()).cloned() {
-        let file_name = FILE_NAMES.into_iter().find(|name| directory.join(name).exists()).ok_or_else(|| Invalid {
-            cause: format!("{} is not a directory with a kustomization.yaml", directory.display()),
-            fix: "name the directory that holds one; plain files are named as `manifest`".to_owned(),
-        })?;
-        let (file, documents) = documents(&directory.join(file_name), &Limits::SPEC)?;
+        let file_name =
+            FILE_NAMES.into_iter().find(|name| directory.join(name).exists()).ok_or_else(|| InvalidValue {
+                cause: format!("{} is not a directory with a kustomization.yaml", directory.display()),
+                fix: "name the directory that holds one; plain files are named as `manifest`".to_owned(),
+            })?;
+        let (file, documents) = documents(&directory.join(file_name), &YamlLimits::SPEC)?;
         let mut links = Vec::new();
         if let Some(charts) = documents.first().and_then(|document| document.get("helmCharts")) {
             let fix = "make each chart an add-on of its own, with `helm`";
@@ -152,7 +153,7 @@ fn read_all(root: &Path) -> Result<Vec<Kustomization>, Invalid> {
                     directories.push(other);
                 }
             } else if pointer.starts_with("/resources/") && is_plain_download(text) {
-                links.push((pointer, Link::Download(Remote::File { url: text.to_owned() })));
+                links.push((pointer, Link::Download(RemoteSource::File { url: text.to_owned() })));
             } else if is_remote(text) && !directory.join(text).exists() {
                 let fix = "keep a copy beside it, as `kustomize localize` creates one; \
                            only the URL of a YAML or JSON file under `resources` is downloaded";
@@ -166,8 +167,8 @@ fn read_all(root: &Path) -> Result<Vec<Kustomization>, Invalid> {
 }
 
 /// The error names the line but does not quote it, since a URL may hold a token.
-fn invalid_at(file: &SourceFile, node: &Node, cause: &str, fix: &str) -> Invalid {
-    Invalid { cause: format!("{}:{} {cause}", file.name(), file.line(node.span)), fix: fix.to_owned() }
+fn invalid_at(file: &SourceFile, node: &Node, cause: &str, fix: &str) -> InvalidValue {
+    InvalidValue { cause: format!("{}:{} {cause}", file.name(), file.line(node.span)), fix: fix.to_owned() }
 }
 
 /// The values of [`PATH_FIELDS`], with their JSON pointers.

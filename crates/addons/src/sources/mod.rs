@@ -19,11 +19,11 @@ mod upgrade;
 mod values;
 
 use keelyard_model::{Object, UserObjects, manifest, schema, served_apis, upgrade_key};
-use keelyard_spec::{Locator, Remote, Report, Spans, Spec};
+use keelyard_spec::{AddonLocation, RemoteSource, Report, Spans, Spec};
 use serde_json::Value;
 
 use self::findings::AddonFindings;
-pub use self::inputs::{Downloads, Inputs, Kustomize};
+pub use self::inputs::{Downloads, Kustomize, SourceInputs};
 use self::namespaces::{add_namespaces, fill_namespace};
 pub use self::remotes::remotes;
 pub use self::secret_values::{MissingSecrets, learn_secret_values};
@@ -32,7 +32,7 @@ use crate::Addon;
 /// Reads every add-on that is not built in, and adds all that is wrong with them to `report`.
 ///
 /// An add-on with errors is left out, so that the others can still be checked. This blocks while Helm runs.
-pub fn read(spec: &Spec, spans: &Spans, inputs: &Inputs, report: &mut Report) -> UserObjects {
+pub fn read(spec: &Spec, spans: &Spans, inputs: &SourceInputs, report: &mut Report) -> UserObjects {
     let mut all = UserObjects::new();
     let mut charts = Vec::new();
     let no_downloads = Downloads::new();
@@ -42,9 +42,9 @@ pub fn read(spec: &Spec, spans: &Spans, inputs: &Inputs, report: &mut Report) ->
         let downloads = inputs.downloads.get(&addon.name).unwrap_or(&no_downloads);
         // The spec reader leaves a path relative only if it has already reported it.
         let objects = match (&addon.manifest, &addon.kustomize, &addon.helm) {
-            (Some(Locator::Path(path)), ..) if path.is_absolute() => Some(files::read(path, &mut findings)),
-            (Some(Locator::Remote(url)), ..) => {
-                let copy = downloads.get(&Remote::File { url: url.clone() });
+            (Some(AddonLocation::Path(path)), ..) if path.is_absolute() => Some(files::read(path, &mut findings)),
+            (Some(AddonLocation::Remote(url)), ..) => {
+                let copy = downloads.get(&RemoteSource::File { url: url.clone() });
                 copy.map(|copy| files::read_download(url, copy, &mut findings))
             }
             (None, Some(directory), _) if directory.is_absolute() => {
@@ -112,7 +112,7 @@ impl Addon {
     /// An add-on of a blueprint, with its default namespace filled in.
     ///
     /// `release_files` holds the content of each of the add-on's own `release_files`, in their order.
-    pub fn from_model(addon: &keelyard_model::Addon, release_files: &[Vec<u8>]) -> anyhow::Result<Self> {
+    pub fn from_model(addon: &keelyard_model::RenderedAddon, release_files: &[Vec<u8>]) -> anyhow::Result<Self> {
         let needed = addon.release_files.len();
         let given = release_files.len();
         anyhow::ensure!(needed == given, "add-on {} needs {needed} release files, and got {given}", addon.name);

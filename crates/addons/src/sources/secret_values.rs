@@ -6,8 +6,8 @@ use std::path::Path;
 
 use keelyard_model::SECRET_PLACEHOLDER;
 use keelyard_spec::helm_values::{FROM_ENV, FROM_FILE, LITERAL, RELATIVE_TO, SecretSource};
-use keelyard_spec::yaml::{self, Limits};
-use keelyard_spec::{Invalid, Severity, Spec};
+use keelyard_spec::yaml::{self, YamlLimits};
+use keelyard_spec::{InvalidValue, Severity, Spec};
 use serde_json::Value;
 
 use super::findings::AddonFindings;
@@ -116,15 +116,15 @@ fn remove_key(mapping: &mut Value, key: &str) {
     }
 }
 
-fn lookalike(site: &ValueSite, key: &str) -> Invalid {
+fn lookalike(site: &ValueSite, key: &str) -> InvalidValue {
     let key = key.escape_debug();
     if site.pointer.is_empty() {
-        return Invalid {
+        return InvalidValue {
             cause: format!("the chart gets `{key}` as one of its own values"),
             fix: "put it below the key of one value; a whole file of values is named in `valuesFiles`".to_owned(),
         };
     }
-    Invalid {
+    InvalidValue {
         cause: format!(
             "the value {} is no reference, so the chart gets the mapping with `{key}` as it is",
             site.path()
@@ -133,28 +133,33 @@ fn lookalike(site: &ValueSite, key: &str) -> Invalid {
     }
 }
 
-fn unexpanded(site: &ValueSite, name: &str) -> Invalid {
-    Invalid {
+fn unexpanded(site: &ValueSite, name: &str) -> InvalidValue {
+    InvalidValue {
         cause: format!("the value {} holds `${{{name}}}`, which keelyard does not expand", site.path()),
         fix: format!("to take the whole value from that variable, write `{{{FROM_ENV}: {name}}}`"),
     }
 }
 
-fn unavailable(site: &ValueSite, source: &SecretSource, why: Invalid, missing: MissingSecrets) -> (Severity, Invalid) {
+fn unavailable(
+    site: &ValueSite,
+    source: &SecretSource,
+    why: InvalidValue,
+    missing: MissingSecrets,
+) -> (Severity, InvalidValue) {
     let cause = format!("the value {} comes from {source}, which {}", site.path(), why.cause);
     let key = site.key().unwrap_or_default();
     let fix = format!("{}; if `{key}` is the chart's own key, add `{LITERAL}: true` beside it", why.fix);
     match missing {
-        MissingSecrets::Refuse => (Severity::Error, Invalid { cause, fix }),
+        MissingSecrets::Refuse => (Severity::Error, InvalidValue { cause, fix }),
         MissingSecrets::UsePlaceholder | MissingSecrets::UsePlaceholderOrSkip => (
             Severity::Warning,
-            Invalid { cause: cause + "; a placeholder is used, but applying it needs the value", fix },
+            InvalidValue { cause: cause + "; a placeholder is used, but applying it needs the value", fix },
         ),
     }
 }
 
 /// The error's cause follows the word "which", and quotes nothing of the value.
-fn read(source: &SecretSource) -> Result<String, Invalid> {
+fn read(source: &SecretSource) -> Result<String, InvalidValue> {
     let secret = match source {
         SecretSource::Env(name) => variable(name)?,
         SecretSource::File(path) => file_text(path)?,
@@ -167,7 +172,7 @@ fn read(source: &SecretSource) -> Result<String, Invalid> {
     Ok(secret)
 }
 
-fn variable(name: &str) -> Result<String, Invalid> {
+fn variable(name: &str) -> Result<String, InvalidValue> {
     env::var(name).map_err(|error| match error {
         VarError::NotUnicode(_) => invalid("is not UTF-8", "encode the value with base64"),
         VarError::NotPresent if name.starts_with('$') => invalid("is not set", "write the name alone, with no `$`"),
@@ -178,7 +183,7 @@ fn variable(name: &str) -> Result<String, Invalid> {
     })
 }
 
-fn file_text(path: &Path) -> Result<String, Invalid> {
+fn file_text(path: &Path) -> Result<String, InvalidValue> {
     let bytes = file_bytes(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => invalid("does not exist", "name a file, relative to the one that has the reference"),
         _ => invalid(&format!("cannot be read: {error}"), "name a regular file that you may read"),
@@ -187,7 +192,8 @@ fn file_text(path: &Path) -> Result<String, Invalid> {
         return Err(invalid("is larger than the limit of 1 MiB", "check that this is the right file"));
     }
     // The decoder's own error would quote the text.
-    let file = yaml::decode("", &bytes, &Limits::SPEC).map_err(|_| invalid("is not text", "encode it with base64"))?;
+    let file =
+        yaml::decode("", &bytes, &YamlLimits::SPEC).map_err(|_| invalid("is not text", "encode it with base64"))?;
     Ok(without_trailing_newline(file.text()).to_owned())
 }
 
@@ -211,8 +217,8 @@ fn without_trailing_newline(text: &str) -> &str {
     if trimmed.contains('\n') { text } else { trimmed }
 }
 
-fn invalid(cause: &str, fix: &str) -> Invalid {
-    Invalid { cause: cause.to_owned(), fix: fix.to_owned() }
+fn invalid(cause: &str, fix: &str) -> InvalidValue {
+    InvalidValue { cause: cause.to_owned(), fix: fix.to_owned() }
 }
 
 /// Other text of the same form, so that it passes the same checks: digits stay digits, and hex stays hex.

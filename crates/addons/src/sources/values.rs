@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use keelyard_spec::yaml::{Limits, Node};
-use keelyard_spec::{Helm, Invalid, Report, Severity, SourceFile, Spans, helm_values};
+use keelyard_spec::yaml::{Node, YamlLimits};
+use keelyard_spec::{Helm, InvalidValue, Report, Severity, SourceFile, Spans, helm_values};
 use serde_json::{Map, Value};
 
 use super::files::documents;
@@ -21,7 +21,7 @@ pub(super) fn merged(chart: &Helm, findings: &mut AddonFindings<'_>) -> MergedVa
     let mut all = MergedValues { values: Map::new(), documents: Vec::new() };
     for (index, path) in chart.values_files.iter().enumerate() {
         let field = format!("helm.valuesFiles[{index}]");
-        let (file, documents) = match documents(path, &Limits::SPEC) {
+        let (file, documents) = match documents(path, &YamlLimits::SPEC) {
             Ok(read) => read,
             Err(unreadable) => {
                 findings.error(&field, unreadable.cause).fix(unreadable.fix);
@@ -52,7 +52,13 @@ pub(super) fn readable(chart: &Helm) -> Map<String, Value> {
 
 impl MergedValues {
     /// Adds a finding that names the file and line that set a value.
-    pub fn report_at(&self, site: &ValueSite, severity: Severity, problem: Invalid, findings: &mut AddonFindings<'_>) {
+    pub fn report_at(
+        &self,
+        site: &ValueSite,
+        severity: Severity,
+        problem: InvalidValue,
+        findings: &mut AddonFindings<'_>,
+    ) {
         // Warnings must not fill the report, which would hide errors.
         if findings.report.findings.len() >= 100 && (severity == Severity::Warning || findings.report.has_errors()) {
             return;

@@ -1,4 +1,4 @@
-use keelyard_addons::{AddonChanges, AddonPlan, FieldChange};
+use keelyard_addons::{AddonChanges, AddonPlan, ObjectFieldChange};
 use keelyard_kube::Kind;
 use serde_json::{Value, json};
 
@@ -44,7 +44,7 @@ async fn definitions_come_first_and_a_second_apply_writes_nothing() {
     let resources = ["secrets", "deployments", "statefulsets", "widgets", "customresourcedefinitions", "namespaces"];
     let before = server.writes(&resources).await;
     assert!(before >= 6, "{before}");
-    assert!(server.manager.plan(&addons).await.unwrap().is_settled());
+    assert!(server.manager.plan(&addons).await.unwrap().is_up_to_date());
     assert_eq!(server.manager.plan(&addons).await.unwrap(), AddonPlan::default());
     assert_eq!(server.manager.apply(&addons, LONG).await.unwrap(), []);
     assert_eq!(server.manager.prune(&addons, LONG).await.unwrap(), AddonChanges::default());
@@ -70,7 +70,7 @@ async fn drift_is_shown_and_repaired_but_secrets_stay_hidden() {
 
     let addons = [addon("mine", &[&web, &secret(json!({"password": "hunter3"}))])];
     let planned = server.manager.plan(&addons).await.unwrap().changes;
-    let field = |path: &str, from: &str, to: Option<&str>| FieldChange {
+    let field = |path: &str, from: &str, to: Option<&str>| ObjectFieldChange {
         path: path.into(),
         from: Some(from.into()),
         to: to.map(Into::into),
@@ -182,11 +182,11 @@ async fn after_a_failed_apply_and_a_revert_status_and_plan_agree() {
     for refused in [early, late] {
         assert_fails(server.manager.apply(&[addon("mine", &[&settings, &refused])], LONG).await, &["is invalid"]);
         assert!(server.manager.status().await.unwrap()[0].is_ready());
-        assert!(server.manager.plan(&good).await.unwrap().is_settled());
+        assert!(server.manager.plan(&good).await.unwrap().is_up_to_date());
     }
 
     let moved = server.manager.plan(&[addon("renamed", &[&settings])]).await.unwrap();
-    assert!(moved.changes.is_empty() && !moved.is_settled(), "only the inventories change");
+    assert!(moved.changes.is_empty() && !moved.is_up_to_date(), "only the inventories change");
 }
 
 #[tokio::test]
@@ -217,5 +217,5 @@ async fn pods_are_restarted_when_their_service_or_account_is_recreated() {
     assert_eq!(lines(&server.manager.apply(&addons, LONG).await.unwrap()), ["Update Deployment default/web"]);
     assert_eq!(generation(&web).await, 3);
     assert_eq!(generation(&other).await, 1);
-    assert!(server.manager.plan(&addons).await.unwrap().is_settled());
+    assert!(server.manager.plan(&addons).await.unwrap().is_up_to_date());
 }

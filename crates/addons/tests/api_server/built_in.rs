@@ -1,7 +1,7 @@
 use keelyard_addons::Addon;
-use keelyard_kube::{Write, unreachable_webhook};
-use keelyard_model::{Blueprint, Site, UserObjects};
-use keelyard_spec::{Context, SourceFile};
+use keelyard_kube::{WriteMode, unreachable_webhook};
+use keelyard_model::{Blueprint, ClusterFacts, UserObjects};
+use keelyard_spec::{SourceFile, SpecContext};
 use serde_json::{Value, json};
 
 use crate::server::Server;
@@ -15,11 +15,11 @@ fn built_in(cni: &str) -> Vec<Addon> {
 fn of_spec(fields: &str) -> Vec<Addon> {
     let text = format!("{{name: demo, {fields}}}");
     let parsed =
-        keelyard_spec::parse(&SourceFile::new("spec", text), &Context::new("/srv", "/home/ada"), None).unwrap();
+        keelyard_spec::parse(&SourceFile::new("spec", text), &SpecContext::new("/srv", "/home/ada"), None).unwrap();
     let blueprint = Blueprint::new(&parsed.spec, &parsed.spans, UserObjects::new()).unwrap();
-    let addons = blueprint.addons(&Site::placeholder(&parsed.spec)).into_iter();
+    let addons = blueprint.addons(&ClusterFacts::placeholder(&parsed.spec)).into_iter();
     addons
-        .map(|addon| Addon::from_model(&keelyard_model::Addon { release_files: &[], ..addon }, &[]).unwrap())
+        .map(|addon| Addon::from_model(&keelyard_model::RenderedAddon { release_files: &[], ..addon }, &[]).unwrap())
         .collect()
 }
 
@@ -95,7 +95,7 @@ async fn only_pods_that_have_a_role_depend_on_the_pod_identity_webhook() {
     let server = Server::start().await;
     let accounts = [("default", "uploader"), ("default", "other"), ("kube-system", "uploader"), ("default", "default")];
     for (namespace, name) in accounts {
-        server.api.apply(&core("ServiceAccount", namespace, name), "test", Write::Store).await.unwrap();
+        server.api.apply(&core("ServiceAccount", namespace, name), "test", WriteMode::Persist).await.unwrap();
     }
     server.manager.apply(&addons, LONG).await.unwrap();
     assert_eq!(server.manager.plan(&addons).await.unwrap().changes, []);
@@ -107,7 +107,7 @@ async fn only_pods_that_have_a_role_depend_on_the_pod_identity_webhook() {
         if !account.is_empty() {
             pod["spec"]["serviceAccountName"] = json!(account);
         }
-        let Err(error) = api.apply(&pod, "test", Write::DryRun).await else { return false };
+        let Err(error) = api.apply(&pod, "test", WriteMode::DryRun).await else { return false };
         assert_eq!(unreachable_webhook(&error), Some("pod-identity.keelyard.io"), "{error:#}");
         true
     };

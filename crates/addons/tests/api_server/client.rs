@@ -1,5 +1,5 @@
 use keelyard_kube::object::{full_name, is_being_deleted, name};
-use keelyard_kube::{Kind, Kubelet, Node, Scope, Write, is_transient, node};
+use keelyard_kube::{Kind, KubeletState, ListScope, Node, WriteMode, is_transient, node};
 use serde_json::{Value, json};
 
 use crate::server::Server;
@@ -11,11 +11,11 @@ async fn lists_are_paged_and_text_arrives_as_it_was() {
     let server = Server::start().await;
     let maps: Vec<_> = (0..520).map(|n| core("ConfigMap", "default", &format!("map-{n}"))).collect();
     futures::future::try_join_all(maps.iter().map(|map| server.api.create(map))).await.unwrap();
-    assert_eq!(server.api.list(&Kind::CONFIG_MAP, &Scope::namespace("default")).await.unwrap().len(), 520);
+    assert_eq!(server.api.list(&Kind::CONFIG_MAP, &ListScope::namespace("default")).await.unwrap().len(), 520);
 
     let mut odd = core("ConfigMap", "default", "odd");
     odd["data"] = json!({"text": "a\u{85}b \u{2028} c\u{7f}\u{feff}🦀\t\\/ #: no"});
-    assert_eq!(server.api.apply(&odd, "test", Write::Store).await.unwrap()["data"], odd["data"]);
+    assert_eq!(server.api.apply(&odd, "test", WriteMode::Persist).await.unwrap()["data"], odd["data"]);
     server.api.delete(&Kind::CONFIG_MAP, "default", "never-made").await.unwrap();
 
     let error = server.connect_as_to("another").get_raw("/version").await.unwrap_err();
@@ -26,7 +26,7 @@ async fn lists_are_paged_and_text_arrives_as_it_was() {
 #[ignore = "needs etcd and kube-apiserver"]
 async fn a_watch_outlives_the_server() {
     let mut server = Server::start().await;
-    let scope = Scope::namespace("default");
+    let scope = ListScope::namespace("default");
     server.api.create(&core("ConfigMap", "default", "a")).await.unwrap();
     let mut watch = server.api.watch(&Kind::CONFIG_MAP, &scope);
     let names = |set: &[Value]| set.iter().map(name).collect::<Vec<_>>().join(" ");
@@ -48,7 +48,7 @@ async fn a_watch_outlives_the_server() {
 async fn typed_objects_are_sorted_and_events_that_arrive_together_are_handed_over_together() {
     let server = Server::start().await;
     let names = |nodes: &[Node]| nodes.iter().map(node::name).collect::<Vec<_>>().join(" ");
-    let mut watch = server.api.watch_typed::<Node>(&Scope::all());
+    let mut watch = server.api.watch_typed::<Node>(&ListScope::all());
     assert_eq!(names(watch.next().await.unwrap()), "");
     for name in ["d", "b", "c", "a"] {
         server.api.create(&core("Node", "", name)).await.unwrap();
@@ -58,11 +58,11 @@ async fn typed_objects_are_sorted_and_events_that_arrive_together_are_handed_ove
         updates += 1;
     }
     assert!(updates < 4, "{updates} updates");
-    assert_eq!(names(&server.api.list_typed(&Scope::all().named("b")).await.unwrap()), "b");
+    assert_eq!(names(&server.api.list_typed(&ListScope::all().named("b")).await.unwrap()), "b");
     assert_eq!(server.api.get_typed::<Node>("", "absent").await.unwrap(), None);
 
     let (api, reasons) = server.reporting();
-    let all = Scope::all();
+    let all = ListScope::all();
     let never = api.wait_for_typed(&all, SHORT, "node e", |nodes| Err::<(), _>(names(nodes))).await;
     assert_fails(never, &["waiting for node e: a b c d"]);
     assert_eq!(*reasons.lock().unwrap(), ["a b c d", ""]);
@@ -73,11 +73,11 @@ async fn typed_objects_are_sorted_and_events_that_arrive_together_are_handed_ove
 async fn a_wait_and_a_request_last_through_a_restart_of_the_server() {
     let mut server = Server::start().await;
     let (api, reasons) = server.reporting();
-    let all = Scope::all();
+    let all = ListScope::all();
     let registered =
         api.wait_for_typed(&all, LONG * 2, "a node", |nodes: &[Node]| nodes.first().cloned().ok_or("none".to_owned()));
     let node = core("Node", "", "n");
-    let retrying = api.with_retries_for(LONG * 2);
+    let retrying = api.with_retry_timeout(LONG * 2);
     let ((), created, seen) = tokio::join!(server.restart(), retrying.create(&node), registered);
     created.unwrap();
     assert_eq!(node::name(&seen.unwrap()), "n");
@@ -121,18 +121,21 @@ async fn a_budget_blocks_a_drain_until_it_allows_it() {
     run_on_node(&server, mirror, "True").await;
 
     let (reporting, reasons) = server.reporting();
-    assert_fails(reporting.drain("n", SHORT, Kubelet::Alive).await, &["node n", "pod default/web-1", "web-budget"]);
+    assert_fails(
+        reporting.drain("n", SHORT, KubeletState::Alive).await,
+        &["node n", "pod default/web-1", "web-budget"],
+    );
     assert!(reasons.lock().unwrap()[0].contains("web-budget"), "{reasons:?}");
     assert!(node::is_cordoned_by_keelyard(&api.get_typed("", "n").await.unwrap().unwrap()));
     assert_eq!(server.read(&node).await.unwrap()["spec"]["unschedulable"], true);
 
     allow_disruptions(&server, 1).await;
-    assert_fails(api.drain("n", SHORT, Kubelet::Alive).await, &["still terminating: default/web-1"]);
+    assert_fails(api.drain("n", SHORT, KubeletState::Alive).await, &["still terminating: default/web-1"]);
     let stopped = json!({"metadata": {"finalizers": null}});
     let kubelet = api.merge_patch(&Kind::POD, "default", "web-1", &stopped);
-    let (drained, _) = tokio::join!(api.drain("n", LONG, Kubelet::Alive), kubelet);
+    let (drained, _) = tokio::join!(api.drain("n", LONG, KubeletState::Alive), kubelet);
     drained.unwrap();
-    let left = api.list(&Kind::POD, &Scope::all()).await.unwrap();
+    let left = api.list(&Kind::POD, &ListScope::all()).await.unwrap();
     assert_eq!(left.iter().map(full_name).collect::<Vec<_>>(), ["default/daemon", "default/mirror"]);
     assert!(!left.iter().any(is_being_deleted));
 
@@ -151,7 +154,7 @@ async fn a_dead_node_is_not_awaited_and_an_operators_cordon_stays() {
     allow_disruptions(&server, 0).await;
     let web = run_on_node(&server, pod("web-1", "web"), "False").await;
 
-    server.api.drain("n", LONG, Kubelet::Dead).await.unwrap();
+    server.api.drain("n", LONG, KubeletState::Dead).await.unwrap();
     assert!(is_being_deleted(&server.read(&web).await.unwrap()));
     server.api.uncordon("n").await.unwrap();
     assert_eq!(server.read(&node).await.unwrap()["spec"]["unschedulable"], true);
@@ -177,7 +180,7 @@ async fn a_node_leaves_the_load_balancers_and_an_operators_label_stays() {
     for name in ["ours", "theirs"] {
         api.include_in_load_balancers(name).await.unwrap();
         assert_eq!(node::is_excluded_from_load_balancers(&read(name).await), name == "theirs");
-        assert!(!node::is_withdrawn_by_keelyard(&read(name).await));
+        assert!(!node::is_cordoned_or_excluded_by_keelyard(&read(name).await));
     }
 
     assert!(!api.has_node_ports().await.unwrap());
@@ -207,7 +210,7 @@ async fn a_drained_nodes_volumes_are_awaited_but_not_those_of_a_pod_that_stays()
     run_on_node(&server, daemon, "True").await;
 
     assert_fails(api.wait_for_detach("n", SHORT).await, &["node n", "still attached: database"]);
-    let (detached, deleted) = tokio::join!(api.wait_for_detach("n", LONG), api.delete_exactly(&database));
+    let (detached, deleted) = tokio::join!(api.wait_for_detach("n", LONG), api.delete_if_same_uid(&database));
     deleted.unwrap();
     detached.unwrap();
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use anyhow::Result;
-use keelyard_addons::{Addon, Change};
+use keelyard_addons::{Addon, ObjectChange};
 use keelyard_kube::object::{items, name, text};
-use keelyard_kube::{Kind, Scope};
+use keelyard_kube::{Kind, ListScope};
 use serde_json::{Value, json};
 
 use crate::LONG;
@@ -37,7 +37,7 @@ impl Server {
     pub async fn running_job(&self, job_name: &str) -> Value {
         let is_running = |job: &&Value| items(&job["status"]["conditions"]).is_empty();
         let running = |found: &[Value]| found.iter().find(is_running).cloned().ok_or_else(|| "none runs".to_owned());
-        self.api.wait_for(&Kind::JOB, &Scope::all().named(job_name), LONG, job_name, running).await.unwrap()
+        self.api.wait_for(&Kind::JOB, &ListScope::all().named(job_name), LONG, job_name, running).await.unwrap()
     }
 
     /// Finishes every Job that is created while `work` runs, and fails those named in `failing`.
@@ -46,7 +46,7 @@ impl Server {
     pub async fn with_jobs<T>(&self, failing: &[&str], work: impl Future<Output = T>) -> (T, Vec<String>) {
         let log = Mutex::new(Vec::new());
         let controller = async {
-            let mut watch = self.api.watch(&Kind::JOB, &Scope::all());
+            let mut watch = self.api.watch(&Kind::JOB, &ListScope::all());
             let mut ended = BTreeSet::new();
             loop {
                 let jobs = watch.next().await.unwrap().to_vec();
@@ -54,7 +54,7 @@ impl Server {
                     if !ended.insert(job["metadata"]["uid"].to_string()) {
                         continue;
                     }
-                    let deployments = self.api.list(&Kind::DEPLOYMENT, &Scope::all()).await.unwrap();
+                    let deployments = self.api.list(&Kind::DEPLOYMENT, &ListScope::all()).await.unwrap();
                     let images: Vec<_> = deployments.iter().map(image).collect();
                     log.lock().unwrap().push(format!("{} [{}]", name(job), images.join(" ")));
                     self.finish_job(job, !failing.contains(&name(job))).await;
@@ -69,7 +69,7 @@ impl Server {
     }
 
     /// All that `keelyard apply` does to add-ons before its last wait.
-    pub async fn converge(&self, addons: &[Addon]) -> Result<Vec<Change>> {
+    pub async fn converge(&self, addons: &[Addon]) -> Result<Vec<ObjectChange>> {
         let mut changes = self.manager.update_webhooks(addons, true).await?;
         changes.extend(self.manager.apply(addons, LONG).await?);
         changes.extend(self.manager.apply_in_order(addons, true, LONG, std::future::ready(Ok(()))).await?);
@@ -82,7 +82,7 @@ impl Server {
         let (changes, ran) = self.with_jobs(&[], self.converge(addons)).await;
         changes.unwrap();
         let planned = self.manager.plan(addons).await.unwrap();
-        assert!(planned.is_settled(), "{planned:?}");
+        assert!(planned.is_up_to_date(), "{planned:?}");
         ran
     }
 

@@ -29,7 +29,7 @@ async fn an_add_on_is_applied_after_its_dependencies_and_removed_before_them() {
     server.set_status(&db, rolled_out.clone()).await;
     let controller = async {
         let exists = |found: &[_]| if found.is_empty() { Err(String::new()) } else { Ok(()) };
-        let scope = keelyard_kube::Scope::all().named("api");
+        let scope = keelyard_kube::ListScope::all().named("api");
         server.api.wait_for(&Kind::DEPLOYMENT, &scope, LONG, "api", exists).await.unwrap();
         assert_eq!(server.read(&web).await, None);
         server.set_status(&api, rolled_out.clone()).await;

@@ -1,6 +1,6 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelyard_addons::{Addon, Event, ObjectRef};
-use keelyard_kube::{Kind, Write};
+use keelyard_addons::{Addon, HookEvent, ObjectRef};
+use keelyard_kube::{Kind, WriteMode};
 use serde_json::{Value, json};
 
 use crate::server::Server;
@@ -78,7 +78,7 @@ async fn hooks_run_around_an_install_an_upgrade_and_a_delete() {
     let mut planned = server.manager.plan(&[]).await.unwrap();
     assert_eq!(lines(&planned.changes).first().unwrap(), "RunHook(PreDelete) Job default/drain");
     assert_eq!(lines(&planned.changes).last().unwrap(), "RunHook(PostDelete) Job default/forget");
-    planned.leave_out_pruning();
+    planned.remove_pruning();
     assert_eq!(planned.changes, []);
     assert_eq!(server.converge_and_verify(&[]).await, ["drain [v2]", "forget []"]);
     assert_eq!((server.read(&migration("v2")).await, server.read(&job("drain", "")).await), (None, None));
@@ -115,7 +115,7 @@ async fn a_failed_hook_stops_its_add_on_and_runs_again() {
     assert_fails(failed, &["post-upgrade hook failed"]);
     assert_eq!(ran, ["snapshot [v1]", "migrate [v1]", "announce [v2]"]);
     assert_eq!(server.read(&job("announce", "")).await, None);
-    assert_eq!(server.manager.status().await.unwrap()[0].unfinished_hooks, Some(Event::PostUpgrade));
+    assert_eq!(server.manager.status().await.unwrap()[0].unfinished_hooks, Some(HookEvent::PostUpgrade));
     assert_eq!(server.plan_lines(&two).await, ["RunHook(PostUpgrade) Job default/announce"]);
     assert_eq!(server.converge_and_verify(&two).await, ["announce [v2]"]);
 
@@ -141,7 +141,7 @@ async fn an_apply_that_is_killed_is_finished_by_the_next_and_no_job_runs_twice()
         let (kills, ran) = server.with_jobs(&[], converge_despite_kills(&server, addons)).await;
         assert!(kills > 5, "{kills}");
         assert_eq!(ran, expected);
-        assert!(server.manager.plan(addons).await.unwrap().is_settled());
+        assert!(server.manager.plan(addons).await.unwrap().is_up_to_date());
         assert_eq!(server.read(&account()).await, None);
     }
 }
@@ -149,7 +149,7 @@ async fn an_apply_that_is_killed_is_finished_by_the_next_and_no_job_runs_twice()
 /// Drops each apply as soon as it has changed an object, until one ends. Returns how many were dropped.
 async fn converge_despite_kills(server: &Server, addons: &[Addon]) -> usize {
     let kinds = [Kind::SECRET, Kind::JOB, Kind::SERVICE_ACCOUNT, Kind::CONFIG_MAP, Kind::DEPLOYMENT];
-    let mut watches = kinds.map(|kind| server.api.watch(&kind, &keelyard_kube::Scope::all()));
+    let mut watches = kinds.map(|kind| server.api.watch(&kind, &keelyard_kube::ListScope::all()));
     for watch in &mut watches {
         watch.next().await.unwrap();
     }
@@ -174,7 +174,7 @@ async fn a_hook_waits_for_the_network_while_the_add_on_that_brings_it_is_applied
 
     let network = async {
         let exists = |found: &[Value]| found.first().map(drop).ok_or_else(String::new);
-        server.api.wait_for(&Kind::DEPLOYMENT, &keelyard_kube::Scope::all(), LONG, "the CNI", exists).await
+        server.api.wait_for(&Kind::DEPLOYMENT, &keelyard_kube::ListScope::all(), LONG, "the CNI", exists).await
     };
     let (applied, ran) = server.with_jobs(&[], server.manager.apply_in_order(&addons, true, LONG, network)).await;
     applied.unwrap();
@@ -205,7 +205,7 @@ async fn apply_as_the_first_release(server: &Server, addon: &Addon) {
     for object in addon.installed_objects() {
         let mut marked = object.clone();
         marked["metadata"]["labels"] = json!({"keelyard.io/managed-by": "addons"});
-        server.api.apply(&marked, "keelyard", Write::Store).await.unwrap();
+        server.api.apply(&marked, "keelyard", WriteMode::Persist).await.unwrap();
         if object["kind"] == "Job" {
             server.finish_job(object, true).await;
         }
@@ -216,7 +216,7 @@ async fn apply_as_the_first_release(server: &Server, addon: &Addon) {
     secret["type"] = json!("keelyard.io/inventory");
     secret["metadata"]["labels"] = json!({"keelyard.io/inventory": "addon"});
     secret["data"] = json!({"inventory": BASE64_STANDARD.encode(inventory.to_string())});
-    server.api.apply(&secret, "keelyard", Write::Store).await.unwrap();
+    server.api.apply(&secret, "keelyard", WriteMode::Persist).await.unwrap();
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ async fn a_job_runs_again_when_its_spec_changes_and_not_when_its_ttl_removes_it(
         server.finish_job(&server.running_job("setup").await, true).await;
         server.manager.wait(&changed, LONG).await.unwrap();
         assert_eq!(ttl().await, 0);
-        assert!(server.manager.plan(&changed).await.unwrap().is_settled());
+        assert!(server.manager.plan(&changed).await.unwrap().is_up_to_date());
     }
 
     server.api.delete(&Kind::JOB, "default", "setup").await.unwrap();

@@ -18,7 +18,7 @@ mod webhooks;
 
 use std::time::Duration;
 
-use keelyard_addons::{Addon, Change};
+use keelyard_addons::{Addon, ObjectChange};
 use keelyard_spec::{SourceFile, yaml};
 use serde_json::{Value, json};
 
@@ -28,14 +28,14 @@ const LONG: Duration = Duration::from_secs(60);
 const SHORT: Duration = Duration::from_secs(2);
 
 fn object(text: &str) -> Value {
-    yaml::parse(&SourceFile::new("test", text), &yaml::Limits::MANIFEST).unwrap()[0].to_json()
+    yaml::parse(&SourceFile::new("test", text), &yaml::YamlLimits::MANIFEST).unwrap()[0].to_json()
 }
 
 fn addon(name: &str, objects: &[&Value]) -> Addon {
     Addon::new(name, objects.iter().map(|&object| object.clone()).collect())
 }
 
-fn lines(changes: &[Change]) -> Vec<String> {
+fn lines(changes: &[ObjectChange]) -> Vec<String> {
     changes.iter().map(|change| format!("{:?} {}", change.action, change.object)).collect()
 }
 

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use keelyard_addons::Manager;
+use keelyard_addons::AddonManager;
 use serde_json::{Value, json};
 
 use crate::server::Server;
@@ -80,7 +80,7 @@ async fn a_wait_reports_the_pending_claim_and_the_image_that_cannot_be_pulled() 
     server.set_status(&web, container_status(0, "ImagePullBackOff")).await;
 
     let (api, reasons) = server.reporting();
-    assert_fails(Manager::new(api).wait(&addons, Duration::from_secs(8)).await, &["gave up"]);
+    assert_fails(AddonManager::new(api).wait(&addons, Duration::from_secs(8)).await, &["gave up"]);
     assert_eq!(
         *reasons.lock().unwrap(),
         [

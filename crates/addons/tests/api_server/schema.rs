@@ -1,7 +1,7 @@
 //! What `check` says about an object, against what the API server says to keelyard's apply.
 
 use keelyard_model::{Blueprint, UserObjects, manifest};
-use keelyard_spec::{Context, SourceFile, Version};
+use keelyard_spec::{SourceFile, SpecContext, Version};
 use serde_json::{Value, json};
 
 use crate::server::Server;
@@ -10,7 +10,7 @@ use crate::{LONG, addon, budget, core, deployment, object, widget, widget_defini
 fn check(objects: &[&Value]) -> Result<(), String> {
     let text = "{name: demo, kubernetes: {version: 1.34.3}, addons: [{name: a, manifest: a.yaml}]}";
     let parsed =
-        keelyard_spec::parse(&SourceFile::new("spec", text), &Context::new("/srv", "/home/ada"), None).unwrap();
+        keelyard_spec::parse(&SourceFile::new("spec", text), &SpecContext::new("/srv", "/home/ada"), None).unwrap();
     let list = json!({"kind": "List", "items": objects}).to_string();
     let objects = manifest::parse("a.yaml", list.as_bytes()).map_err(|report| report.to_string())?;
     let objects = UserObjects::from([("a".to_owned(), objects)]);

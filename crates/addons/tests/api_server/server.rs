@@ -2,28 +2,29 @@
 
 use std::sync::{Arc, Mutex};
 
-use keelyard_addons::Manager;
-use keelyard_kube::{Api, Kind, Scope};
+use keelyard_addons::AddonManager;
+use keelyard_kube::{Api, Kind, ListScope};
 use keelyard_spec::Version;
-use keelyard_testbed::BareApi;
+use keelyard_testbed::StandaloneApiServer;
 use serde_json::{Value, json};
 
 use crate::LONG;
 
 pub struct Server {
     pub api: Api,
-    pub manager: Manager,
-    processes: BareApi,
+    pub manager: AddonManager,
+    processes: StandaloneApiServer,
 }
 
 impl Server {
     pub async fn start() -> Self {
         let bundle = tokio::task::spawn_blocking(|| keelyard_testbed::bundle(Version::new(1, 34, 3))).await.unwrap();
-        let processes = BareApi::start(&bundle.unwrap(), env!("CARGO_TARGET_TMPDIR").as_ref()).await.unwrap();
+        let processes =
+            StandaloneApiServer::start(&bundle.unwrap(), env!("CARGO_TARGET_TMPDIR").as_ref()).await.unwrap();
         let api = processes.connect().unwrap();
         let all_four = |found: &[Value]| if found.len() >= 4 { Ok(()) } else { Err(format!("{} exist", found.len())) };
-        api.wait_for(&Kind::NAMESPACE, &Scope::all(), LONG, "the system namespaces", all_four).await.unwrap();
-        Self { manager: Manager::new(api.clone()), api, processes }
+        api.wait_for(&Kind::NAMESPACE, &ListScope::all(), LONG, "the system namespaces", all_four).await.unwrap();
+        Self { manager: AddonManager::new(api.clone()), api, processes }
     }
 
     pub async fn restart(&mut self) {
@@ -31,7 +32,7 @@ impl Server {
     }
 
     pub fn connect_as_to(&self, server_name: &str) -> Api {
-        self.processes.connect_as_to(server_name).unwrap()
+        self.processes.connect_with_server_name(server_name).unwrap()
     }
 
     /// A client, and every reason that it has reported.

@@ -1,5 +1,5 @@
 use keelyard_addons::Addon;
-use keelyard_kube::{Kind, Write};
+use keelyard_kube::{Kind, WriteMode};
 use serde_json::{Value, json};
 
 use crate::server::Server;
@@ -61,7 +61,7 @@ async fn policy(server: &Server) -> Value {
 async fn a_dead_webhook_blocks_neither_an_unchanged_apply_nor_its_own_removal() {
     let server = blocked_by_gate(CORE_KINDS).await;
     let same = [system(json!({"a": "1"})), gate("typo", "Fail", CORE_KINDS)];
-    assert!(server.manager.plan(&same).await.unwrap().is_settled());
+    assert!(server.manager.plan(&same).await.unwrap().is_up_to_date());
     assert_eq!(server.manager.apply(&same, SHORT).await.unwrap(), []);
 
     let without = [system(json!({}))];
@@ -75,7 +75,7 @@ async fn a_dead_webhook_blocks_neither_an_unchanged_apply_nor_its_own_removal() 
     server.manager.apply(&without, LONG).await.unwrap();
     server.manager.prune(&without, LONG).await.unwrap();
     assert_eq!(server.read(&backend("")).await, None);
-    assert!(server.manager.plan(&without).await.unwrap().is_settled());
+    assert!(server.manager.plan(&without).await.unwrap().is_up_to_date());
 }
 
 #[tokio::test]
@@ -116,7 +116,7 @@ async fn a_webhook_that_blocks_its_own_pods_is_suspended_until_they_are_rolled_o
     server.set_status(&backend(""), rolled_out).await;
     server.manager.apply(&corrected, LONG).await.unwrap();
     assert_eq!(policy(&server).await, "Fail");
-    assert!(server.manager.plan(&corrected).await.unwrap().is_settled());
+    assert!(server.manager.plan(&corrected).await.unwrap().is_up_to_date());
 }
 
 #[tokio::test]
@@ -126,7 +126,7 @@ async fn the_check_names_a_dead_webhook_of_any_kind_and_passes_a_denial() {
     server.api.create(&core("Node", "", "n")).await.unwrap();
     let created = ["configmaps", "secrets", "deployments", "daemonsets", "pods"].map(|resource| (resource, "CREATE"));
     for (resource, operation) in created.into_iter().chain([("nodes", "UPDATE")]) {
-        server.api.apply(&dead_webhook("Fail", &[resource], &[operation]), "user", Write::Store).await.unwrap();
+        server.api.apply(&dead_webhook("Fail", &[resource], &[operation]), "user", WriteMode::Persist).await.unwrap();
         await_blocked(&server).await;
         let phrases = ["gate.example.com cannot be called", "kubectl delete validatingwebhookconfiguration gate"];
         assert_fails(server.api.check_webhooks().await, &phrases);
@@ -145,7 +145,7 @@ async fn the_check_names_a_dead_webhook_of_any_kind_and_passes_a_denial() {
     server.api.create(&policy).await.unwrap();
     server.api.create(&binding).await.unwrap();
     let secret = core("Secret", "kube-system", "denied");
-    let denying = async { while server.api.apply(&secret, "user", Write::DryRun).await.is_ok() {} };
+    let denying = async { while server.api.apply(&secret, "user", WriteMode::DryRun).await.is_ok() {} };
     tokio::time::timeout(LONG, denying).await.unwrap();
     server.api.check_webhooks().await.unwrap();
 }

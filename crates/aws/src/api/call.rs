@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use keelyard_cloud::reply;
-use keelyard_engine::{Failure, RetryWarning, log_retry};
+use keelyard_engine::{ProviderError, RetryWarning, log_retry};
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -93,7 +93,7 @@ impl<'a> AwsCall<'a> {
         }
     }
 
-    /// Marks a call that must not be retried blindly, so that a lost reply is [`Failure::Uncertain`].
+    /// Marks a call that must not be retried blindly, so that a lost reply is [`ProviderError::Uncertain`].
     pub fn not_idempotent(mut self) -> Self {
         self.is_idempotent = false;
         self
@@ -116,7 +116,7 @@ impl<'a> AwsCall<'a> {
         self
     }
 
-    /// Reports these errors as [`Failure::NotYet`].
+    /// Reports these errors as [`ProviderError::NotYet`].
     pub fn blocked_by(mut self, patterns: &[&'static str]) -> Self {
         self.blocking_errors.extend(patterns);
         self
@@ -128,7 +128,7 @@ impl<'a> AwsCall<'a> {
         self
     }
 
-    /// Sends a deletion. It succeeds if the resource is gone already, and is [`Failure::NotYet`] while that is in use.
+    /// Sends a deletion. It succeeds if the resource is gone already, and is [`ProviderError::NotYet`] while that is in use.
     pub async fn execute_delete(self) -> Result<()> {
         self.ignore_not_found().blocked_by(IN_USE).execute().await
     }
@@ -235,7 +235,7 @@ impl<'a> AwsCall<'a> {
                     if api_error.matches_any(&self.ignored_errors) {
                         return Ok(None);
                     } else if api_error.matches_any(&self.blocking_errors) {
-                        return Err(Failure::NotYet { last_seen: message });
+                        return Err(ProviderError::NotYet { last_seen: message });
                     } else if is_retried {
                         log_retry(&call, Some(status.as_u16()));
                         warning.show_if_due(
@@ -255,7 +255,7 @@ impl<'a> AwsCall<'a> {
             attempts += 1;
             if may_have_happened && !self.is_idempotent {
                 sleep(LISTING_DELAY).await;
-                return Err(Failure::Uncertain(error));
+                return Err(ProviderError::Uncertain(error));
             } else if attempts >= MAX_ATTEMPTS {
                 return Err(error.into());
             }

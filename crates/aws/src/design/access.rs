@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, bail};
-use keelyard_model::cloud::{Holder, Rights, STS_AUDIENCE, aws_partition};
+use keelyard_model::cloud::{CloudPermissions, Principal, STS_AUDIENCE, aws_partition};
 use serde_json::{Value, json};
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 use x509_parser::public_key::PublicKey;
@@ -25,9 +25,9 @@ impl Designer<'_> {
         }
         let mut addons = BTreeSet::new();
         for grant in self.design.blueprint.grants(&self.design.id) {
-            let role = match &grant.holder {
-                Holder::Machines(role) => role.to_string(),
-                Holder::Accounts { addon, subjects } => {
+            let role = match &grant.principal {
+                Principal::Machines(role) => role.to_string(),
+                Principal::ServiceAccounts { addon, subjects } => {
                     let role = format!("irsa-{addon}");
                     if addons.insert(role.clone()) {
                         let name = self.names.addon_role(addon);
@@ -37,11 +37,11 @@ impl Designer<'_> {
                     role
                 }
             };
-            match grant.rights {
-                Rights::Iam(document) => {
+            match grant.permissions {
+                CloudPermissions::Iam(document) => {
                     self.add(InlinePolicy { role, name: grant.name, document: PolicyDocument::new(document) })
                 }
-                Rights::Managed(arn) => self.add(PolicyAttachment { role, arn }),
+                CloudPermissions::Managed(arn) => self.add(PolicyAttachment { role, arn }),
                 other => bail!("AWS cannot grant {other:?}"),
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_cloud::{PreExisting, ResourceKind, firewall_group_name};
-use keelyard_model::{Flow, Nodes, Sender, ports};
+use keelyard_model::{Flow, FlowSource, NodeScope, ports};
 use keelyard_spec::{Pool, Protocol, Role};
 
 use super::{Designer, MAX_NAME_LENGTH};
@@ -19,9 +19,9 @@ pub const OWN_SECURITY_GROUPS: usize = 4;
 /// A pool's security groups do not depend on the rules, so that a new rule rolls no pool.
 fn groups_of(pool: &Pool) -> BTreeSet<String> {
     let own: [String; OWN_SECURITY_GROUPS] = [
-        firewall_group_name(&Nodes::All),
-        firewall_group_name(&Nodes::Role(pool.role)),
-        firewall_group_name(&Nodes::Pool(pool.name.clone())),
+        firewall_group_name(&NodeScope::All),
+        firewall_group_name(&NodeScope::Role(pool.role)),
+        firewall_group_name(&NodeScope::Pool(pool.name.clone())),
         CONTROLLERS.to_owned(),
     ];
     own.into()
@@ -64,8 +64,8 @@ fn rule(flow: &Flow) -> SecurityGroupRule {
         Some(other) => (other.number().to_string(), None),
     };
     let peer = match &flow.from {
-        Sender::Nodes(nodes) => RulePeer::Group(firewall_group_name(nodes)),
-        Sender::Range(range) => RulePeer::Range(range.to_string()),
+        FlowSource::Nodes(nodes) => RulePeer::Group(firewall_group_name(nodes)),
+        FlowSource::Range(range) => RulePeer::Range(range.to_string()),
     };
     SecurityGroupRule { protocol, ports, peer, ..allow_all(firewall_group_name(&flow.to), false, &flow.reason()) }
 }
@@ -86,11 +86,11 @@ impl Designer<'_> {
         let spec = self.design.spec();
         let mut rules = Vec::new();
         let mut groups: BTreeSet<String> = spec.pools.iter().flat_map(groups_of).collect();
-        groups.extend(Role::ALL.iter().map(|role| firewall_group_name(&Nodes::Role(*role))));
+        groups.extend(Role::ALL.iter().map(|role| firewall_group_name(&NodeScope::Role(*role))));
         if spec.firewall.enabled {
             rules.extend(self.design.blueprint.flows().iter().map(rule));
         } else {
-            rules.push(allow_all(firewall_group_name(&Nodes::All), false, "firewall.enabled is false"));
+            rules.push(allow_all(firewall_group_name(&NodeScope::All), false, "firewall.enabled is false"));
         }
         for balancer in self.balancer_names() {
             groups.insert(group_of_balancer(balancer));
@@ -121,7 +121,7 @@ impl Designer<'_> {
         let own = group_of_balancer(balancer);
         let api = ports::API_SERVER.port;
         let to_control_plane = |port, reason| {
-            tcp(firewall_group_name(&Nodes::Role(Role::ControlPlane)), port, RulePeer::Group(own.clone()), reason)
+            tcp(firewall_group_name(&NodeScope::Role(Role::ControlPlane)), port, RulePeer::Group(own.clone()), reason)
         };
         let mut rules = vec![to_control_plane(api, "the API, through its load balancer")];
         if balancer == PUBLIC || self.settings.common.private_api {
@@ -134,7 +134,7 @@ impl Designer<'_> {
                 rules.push(tcp(
                     own.clone(),
                     listener.port,
-                    RulePeer::Group(firewall_group_name(&Nodes::All)),
+                    RulePeer::Group(firewall_group_name(&NodeScope::All)),
                     listener.purpose,
                 ));
             }

@@ -1,4 +1,4 @@
-//! From a [`Design`] to the resources that it needs.
+//! From a [`CloudDesign`] to the resources that it needs.
 
 mod access;
 mod balancers;
@@ -8,8 +8,8 @@ mod machines;
 mod network;
 
 use anyhow::Result;
-use keelyard_cloud::Design;
-use keelyard_model::cloud::{CLUSTER_TAG, Names, POOL_TAG};
+use keelyard_cloud::CloudDesign;
+use keelyard_model::cloud::{CLUSTER_TAG, CloudNames, POOL_TAG};
 use keelyard_spec::{AwsProvider, Pool};
 
 pub use self::firewall::OWN_SECURITY_GROUPS;
@@ -23,16 +23,16 @@ const MAX_BALANCER_NAME_LENGTH: usize = 32;
 const MAX_NAME_LENGTH: usize = 64;
 
 struct Designer<'a> {
-    design: &'a Design,
+    design: &'a CloudDesign,
     settings: &'a AwsProvider,
-    names: Names<'a>,
+    names: CloudNames<'a>,
     layout: NetworkLayout,
     all: Vec<Resource>,
 }
 
-pub fn resources(design: &Design) -> Result<Vec<Resource>> {
+pub fn resources(design: &CloudDesign) -> Result<Vec<Resource>> {
     let settings = settings_of(design.spec())?;
-    let names = Names::new(design.spec(), &design.id);
+    let names = CloudNames::new(design.spec(), &design.id);
     let layout = design.choices.get(&notes::LAYOUT)?.unwrap_or_default();
     let mut designer = Designer { design, settings, names, layout, all: Vec::new() };
     designer.network()?;

@@ -111,7 +111,7 @@ pub async fn is_foreign(aws: &Aws) -> Result<bool> {
     let name = aws.names().discovery_bucket();
     let request = Requests::to(&aws.client, &name).await?.get("?location");
     match aws.client.s3("GetBucketLocation", request).ignore_not_found().blocked_by(FOREIGN).execute().await {
-        Err(keelyard_engine::Failure::NotYet { .. }) => Ok(true),
+        Err(keelyard_engine::ProviderError::NotYet { .. }) => Ok(true),
         other => other.map(|()| false),
     }
 }

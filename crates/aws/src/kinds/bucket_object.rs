@@ -2,7 +2,7 @@
 
 use keelyard_cloud::terraform::attribute;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Key;
+use keelyard_engine::ResourceKey;
 use reqwest::Method;
 use serde::Serialize;
 
@@ -36,7 +36,7 @@ impl ResourceKind for BucketObject {
         self.key.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![Bucket::key(Bucket::NAME)]
     }
 

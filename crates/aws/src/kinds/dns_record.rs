@@ -4,7 +4,7 @@
 
 use keelyard_cloud::terraform::{Block, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Key};
+use keelyard_engine::{ChangeEffect, ResourceKey};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use quick_xml::escape::escape;
 use reqwest::Method;
@@ -147,12 +147,12 @@ impl ResourceKind for DnsRecord {
         format!("{}: {}", self.zone, self.name)
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![LoadBalancer::key(&self.balancer)]
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Update
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Update
     }
 
     fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {

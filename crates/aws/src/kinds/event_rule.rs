@@ -4,7 +4,7 @@ use anyhow::{Context, anyhow};
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::attribute;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Key};
+use keelyard_engine::{ChangeEffect, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -92,12 +92,12 @@ impl ResourceKind for EventRule {
         self.tags.name()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![Queue::key(&self.queue)]
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Update
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Update
     }
 
     fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, anyhow};
 use keelyard_cloud::terraform::attribute;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Key};
+use keelyard_engine::{ChangeEffect, ResourceKey};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -208,12 +208,12 @@ impl ResourceKind for Instance {
         self.tags.name()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         let groups = self.security_groups.iter().map(|name| SecurityGroup::key(name));
         groups.chain([Subnet::key(&self.subnet), InstanceProfile::key(&self.profile)]).collect()
     }
 
-    fn on_replaced(&self, dependency: &Key) -> Effect {
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect {
         update_if_kind_in(&[SecurityGroup::KIND, InstanceProfile::KIND], dependency)
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_cloud::terraform::{Block, attribute, function_call};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Key};
+use keelyard_engine::{ChangeEffect, ResourceKey};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
@@ -267,13 +267,13 @@ impl ResourceKind for LaunchTemplate {
         self.tags.name()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         let groups = self.launch.security_groups.iter().map(|name| SecurityGroup::key(name));
         groups.chain([InstanceProfile::key(&self.launch.profile), LoadBalancer::key(INTERNAL)]).collect()
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Update
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Update
     }
 
     fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {

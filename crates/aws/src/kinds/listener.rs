@@ -3,7 +3,7 @@
 use anyhow::anyhow;
 use keelyard_cloud::terraform::{Block, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Failure, Key};
+use keelyard_engine::{ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -65,7 +65,7 @@ async fn require_active(client: &Client, balancer: &str) -> Result<()> {
                 .into())
         }
         Some(state) if state.code != "provisioning" => Ok(()),
-        _ => Err(Failure::NotYet { last_seen: "its balancer is provisioning".into() }),
+        _ => Err(ProviderError::NotYet { last_seen: "its balancer is provisioning".into() }),
     }
 }
 
@@ -80,7 +80,7 @@ impl ResourceKind for Listener {
         format!("{}:{}", self.balancer, self.port)
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![LoadBalancer::key(&self.balancer), TargetGroup::key(&self.target_group)]
     }
 

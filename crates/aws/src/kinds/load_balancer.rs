@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::address;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Key};
+use keelyard_engine::{ChangeEffect, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -102,15 +102,15 @@ impl ResourceKind for LoadBalancer {
         self.tags.name()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         let subnets = self.subnets.iter().map(|name| Subnet::key(name));
         let groups = self.security_groups.iter().map(|name| SecurityGroup::key(name));
         subnets.chain(groups).chain(self.after.iter().map(|name| Instance::key(name))).collect()
     }
 
-    fn on_replaced(&self, dependency: &Key) -> Effect {
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect {
         if dependency.kind == Instance::KIND {
-            Effect::Nothing
+            ChangeEffect::Nothing
         } else {
             update_if_kind_in(&[SecurityGroup::KIND], dependency)
         }

@@ -30,7 +30,7 @@ pub mod target_group;
 pub mod vpc;
 
 use keelyard_cloud::{CloudBackend, FoundResources};
-use keelyard_engine::{Effect, Key};
+use keelyard_engine::{ChangeEffect, ResourceKey};
 
 pub use self::address::ElasticIp;
 pub use self::bucket::Bucket;
@@ -160,8 +160,8 @@ impl CloudBackend for Aws {
 }
 
 /// For `on_replaced`: the resource is updated if the dependency is of one of these kinds, and replaced otherwise.
-fn update_if_kind_in(kinds: &[&str], dependency: &Key) -> Effect {
-    if kinds.contains(&dependency.kind.as_str()) { Effect::Update } else { Effect::Replace }
+fn update_if_kind_in(kinds: &[&str], dependency: &ResourceKey) -> ChangeEffect {
+    if kinds.contains(&dependency.kind.as_str()) { ChangeEffect::Update } else { ChangeEffect::Replace }
 }
 
 /// The name for a reference that a partly created resource may lack. It is then empty, and so differs from any wanted

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use keelyard_cloud::terraform::address;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Key};
+use keelyard_engine::{ChangeEffect, ResourceKey};
 use keelyard_model::cloud::aws_partition;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -64,12 +64,12 @@ impl ResourceKind for OidcProvider {
     }
 
     /// IAM reads the discovery documents when it creates the provider.
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         [DISCOVERY, KEYS].map(BucketObject::key).into()
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Nothing
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Nothing
     }
 
     fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {

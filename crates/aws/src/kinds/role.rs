@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::address;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Key};
+use keelyard_engine::{ChangeEffect, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -81,12 +81,12 @@ impl ResourceKind for IamRole {
         self.tags.name()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         if self.trust.is_federated() { vec![OidcProvider::key(OidcProvider::NAME)] } else { Vec::new() }
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Update
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Update
     }
 
     fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {

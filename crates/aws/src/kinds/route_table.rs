@@ -2,7 +2,7 @@
 
 use keelyard_cloud::terraform::attribute;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Key};
+use keelyard_engine::{ChangeEffect, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -89,7 +89,7 @@ pub async fn list_in(client: &Client, vpc: &str) -> Result<Vec<Reply>> {
 
 impl RouteTable {
     /// The gateway, and the parameter that takes its id.
-    fn gateway(&self) -> Option<(Key, &'static str)> {
+    fn gateway(&self) -> Option<(ResourceKey, &'static str)> {
         match self.default_route.as_ref()? {
             RouteTarget::InternetGateway(name) => Some((InternetGateway::key(name), "GatewayId")),
             RouteTarget::NatGateway(name) => Some((NatGateway::key(name), "NatGatewayId")),
@@ -120,11 +120,11 @@ impl ResourceKind for RouteTable {
         self.tags.name()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         [Vpc::key(&self.vpc)].into_iter().chain(self.gateway().map(|(key, _)| key)).collect()
     }
 
-    fn on_replaced(&self, dependency: &Key) -> Effect {
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect {
         update_if_kind_in(&[InternetGateway::KIND, NatGateway::KIND], dependency)
     }
 

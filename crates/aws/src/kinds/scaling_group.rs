@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::{Block, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Key};
+use keelyard_engine::{ChangeEffect, ResourceKey};
 use keelyard_model::cloud::CLUSTER_TAG;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -301,7 +301,7 @@ impl ResourceKind for AutoScalingGroup {
         self.tags.name()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         self.subnets.iter().map(|name| Subnet::key(name)).chain([LaunchTemplate::key(&self.template)]).collect()
     }
 
@@ -309,8 +309,8 @@ impl ResourceKind for AutoScalingGroup {
         path == "capacityRebalance" && self.capacity_rebalance.is_none()
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Update
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Update
     }
 
     fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use keelyard_cloud::terraform::attribute;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Key;
+use keelyard_engine::ResourceKey;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -112,7 +112,7 @@ impl ResourceKind for SecurityGroupRule {
         format!("{}: {traffic} {} {}", self.group, if self.outbound { "to" } else { "from" }, self.peer)
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         let mut keys = vec![SecurityGroup::key(&self.group)];
         if let RulePeer::Group(name) = &self.peer {
             keys.push(SecurityGroup::key(name));

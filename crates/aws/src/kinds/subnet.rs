@@ -3,7 +3,7 @@
 use ipnet::Ipv4Net;
 use keelyard_cloud::terraform::attribute;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Key};
+use keelyard_engine::{ChangeEffect, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -71,11 +71,11 @@ impl ResourceKind for Subnet {
         self.tags.name()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![Vpc::key(&self.vpc), RouteTable::key(&self.route_table)]
     }
 
-    fn on_replaced(&self, dependency: &Key) -> Effect {
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect {
         update_if_kind_in(&[RouteTable::KIND], dependency)
     }
 

@@ -1,7 +1,7 @@
 //! The tag by which the cluster's controllers find a pre-existing subnet. Its key holds the cluster's id.
 
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Key;
+use keelyard_engine::ResourceKey;
 use serde::Serialize;
 use serde_json::json;
 
@@ -29,7 +29,7 @@ impl ResourceKind for SubnetTag {
         self.subnet.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![Subnet::key(&self.subnet)]
     }
 

@@ -2,7 +2,7 @@
 
 use keelyard_cloud::terraform::{self, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Key;
+use keelyard_engine::ResourceKey;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -58,7 +58,7 @@ impl ResourceKind for Target {
         format!("{}: {}:{}", self.group, self.address, self.port)
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         [TargetGroup::key(&self.group)].into_iter().chain(self.subnet.as_deref().map(Subnet::key)).collect()
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::Block;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Key;
+use keelyard_engine::ResourceKey;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -150,7 +150,7 @@ impl ResourceKind for TargetGroup {
         self.tags.name()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![Vpc::key(&self.vpc)]
     }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use keelyard_cloud::{CallTable, OperatorPolicy};
-use keelyard_model::cloud::{CloudSite, Names, aws_partition};
+use keelyard_model::cloud::{CloudFacts, CloudNames, aws_partition};
 use keelyard_spec::{Location, Role, Spec};
 use serde_json::{Value, json};
 
@@ -78,7 +78,7 @@ impl StatementScope {
 
 /// The prefix of the names of the cluster's roles and instance profiles, whatever the cluster's id is.
 fn role_prefix(spec: &Spec) -> String {
-    let names = Names::new(spec, CloudSite::PLACEHOLDER_ID);
+    let names = CloudNames::new(spec, CloudFacts::PLACEHOLDER_ID);
     let [one, other] = [Role::ControlPlane, Role::Worker].map(|role| names.machine_role(role));
     let shared = one.chars().zip(other.chars()).take_while(|(left, right)| left == right);
     shared.map(|(letter, _)| letter).take(KEPT_PREFIX).collect()
@@ -214,7 +214,7 @@ mod tests {
             ["prod", "1st.example", "internal", "a-name-that-is-too-long-for-a-role.in-a-long-domain.example.org"]
         {
             let spec = Spec { name: name.to_owned(), ..spec("", "") };
-            let names = Names::new(&spec, "0123456789ab");
+            let names = CloudNames::new(&spec, "0123456789ab");
             let prefix = role_prefix(&spec);
             for role in [names.machine_role(Role::Worker), names.addon_role("aws-load-balancer-controller")] {
                 assert!(prefix.len() > 4 && role.starts_with(&prefix), "{role} does not start with {prefix}");

@@ -7,7 +7,7 @@ mod references;
 
 use anyhow::anyhow;
 use futures::future::{try_join, try_join_all};
-use keelyard_cloud::{Choices, EquivalentPools};
+use keelyard_cloud::{CloudChoices, EquivalentPools};
 use keelyard_spec::Arch;
 use serde::Deserialize;
 use serde_json::json;
@@ -17,7 +17,7 @@ use crate::kinds::dns_record;
 use crate::notes::{self, DnsName, ManagedReferences};
 use crate::{Aws, Result};
 
-pub async fn run(aws: &Aws, choices: &mut Choices) -> Result<()> {
+pub async fn run(aws: &Aws, choices: &mut CloudChoices) -> Result<()> {
     aws.check_account(choices).await?;
     choices.set(&notes::ACCOUNT, aws.client.account().await?.to_owned())?;
     let (mut problems, of_references) = tokio::try_join!(check_pools(aws, choices), references::check(aws))?;
@@ -33,7 +33,7 @@ pub async fn run(aws: &Aws, choices: &mut Choices) -> Result<()> {
 }
 
 /// Returns false if a pre-existing VPC must be read first.
-pub fn offline(aws: &Aws, choices: &mut Choices) -> anyhow::Result<bool> {
+pub fn offline(aws: &Aws, choices: &mut CloudChoices) -> anyhow::Result<bool> {
     choices.set(&notes::MANAGED, ManagedReferences::clone(&aws.managed()))?;
     network::resolve_offline(aws, choices)
 }
@@ -72,7 +72,7 @@ pub async fn account_attribute(client: &Client, name: &str) -> Result<Option<u64
 }
 
 /// Checks the pools whose settings are new, and returns their problems.
-async fn check_pools(aws: &Aws, choices: &mut Choices) -> Result<Vec<String>> {
+async fn check_pools(aws: &Aws, choices: &mut CloudChoices) -> Result<Vec<String>> {
     let unchecked = choices.unchecked_pools(&aws.spec);
     let mut checks = Vec::new();
     for EquivalentPools { pools, image } in &unchecked {

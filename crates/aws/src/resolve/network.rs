@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::Context;
 use ipnet::Ipv4Net;
-use keelyard_cloud::{Choices, Slot};
+use keelyard_cloud::{CloudChoices, Slot};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -30,7 +30,7 @@ struct InterfaceAddress {
 }
 
 /// Returns false, with nothing changed, if a pre-existing VPC must be read first.
-pub fn resolve_offline(aws: &Aws, choices: &mut Choices) -> anyhow::Result<bool> {
+pub fn resolve_offline(aws: &Aws, choices: &mut CloudChoices) -> anyhow::Result<bool> {
     let settings = &aws.settings;
     let mut layout = choices.get(&notes::LAYOUT)?.unwrap_or_default();
     if settings.vpc_id.is_none() {
@@ -67,7 +67,7 @@ fn allocate_missing_zones(
 fn assign_slots(
     aws: &Aws,
     layout: &NetworkLayout,
-    choices: &mut Choices,
+    choices: &mut CloudChoices,
     mut taken: BTreeSet<Ipv4Addr>,
 ) -> anyhow::Result<()> {
     taken.extend(choices.slots.iter().map(|slot| slot.address));
@@ -89,7 +89,7 @@ fn assign_slots(
 }
 
 /// Returns the problems with the VPC and its subnets.
-pub async fn resolve_in_pre_existing_vpc(aws: &Aws, choices: &mut Choices) -> Result<Vec<String>> {
+pub async fn resolve_in_pre_existing_vpc(aws: &Aws, choices: &mut CloudChoices) -> Result<Vec<String>> {
     let client = &aws.client;
     let settings = &aws.settings;
     let id = settings.vpc_id.as_deref().unwrap_or_default();

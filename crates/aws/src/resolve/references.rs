@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use keelyard_spec::Role;
 use serde_json::json;
 
@@ -27,7 +27,7 @@ async fn policies(aws: &Aws) -> Result<Vec<String>> {
     for arn in arns {
         let call = aws.client.iam("GetPolicy", json!({"PolicyArn": arn})).ignore_errors(DENIED);
         match call.blocked_by(&["NoSuchEntity"]).execute().await {
-            Err(Failure::NotYet { .. }) => {
+            Err(ProviderError::NotYet { .. }) => {
                 problems.push(format!("there is no policy {arn}; create it, or check its ARN"))
             }
             other => other?,

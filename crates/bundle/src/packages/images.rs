@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use keelyard_spec::Arch;
-use keelyard_spec::release::{Part, Release};
+use keelyard_spec::release::{CoreImage, Release};
 
 use crate::elf::{self, ElfBinary};
 use crate::job::Job;
@@ -80,7 +80,7 @@ impl<'a> ImageBuilder<'a> {
         self.add_libraries(files.binary(path, binary), binary)
     }
 
-    fn build(&self, part: Part, layers: &[LayerFiles], config: &ImageConfig) -> Result<NamedImage> {
+    fn build(&self, part: CoreImage, layers: &[LayerFiles], config: &ImageConfig) -> Result<NamedImage> {
         let _task = self.job.task(&format!("building the {} image", part.name()), None);
         self.build_as(self.release.image(part), layers, config)
     }
@@ -92,10 +92,10 @@ impl<'a> ImageBuilder<'a> {
     }
 
     /// The image of a part whose binary comes from conda-forge.
-    pub fn component(&self, part: Part, binary: &Path) -> Result<NamedImage> {
+    pub fn component(&self, part: CoreImage, binary: &Path) -> Result<NamedImage> {
         let mut layers = vec![self.base()?];
         let mut top = LayerFiles::default();
-        if part == Part::CoreDns {
+        if part == CoreImage::CoreDns {
             self.add_libraries(top.binary_with_low_ports("coredns", binary), binary)?;
             layers.push(top);
             return self.build(
@@ -104,7 +104,7 @@ impl<'a> ImageBuilder<'a> {
                 &ImageConfig { entrypoint: &["/coredns"], command: &[], user: "65532:65532" },
             );
         }
-        if part == Part::KubeProxy {
+        if part == CoreImage::KubeProxy {
             // nft gets its own layer, since the node image builds on the layers below the kube-proxy binary.
             let mut nft = LayerFiles::default();
             self.install(&mut nft, "usr/sbin/nft", &self.debian_file("usr/sbin/nft")?)?;
@@ -123,7 +123,7 @@ impl<'a> ImageBuilder<'a> {
         for name in ["etcd", "etcdctl", "etcdutl"] {
             self.install(&mut top, &format!("usr/local/bin/{name}"), &self.debian_file(&format!("usr/bin/{name}"))?)?;
         }
-        self.build(Part::Etcd, &[self.base()?, top], &ImageConfig { command: &["etcd"], ..ImageConfig::default() })
+        self.build(CoreImage::Etcd, &[self.base()?, top], &ImageConfig { command: &["etcd"], ..ImageConfig::default() })
     }
 
     pub fn pause(&self) -> Result<NamedImage> {
@@ -132,7 +132,7 @@ impl<'a> ImageBuilder<'a> {
         ensure!(ElfBinary::read(&catatonit)?.loader.is_none(), "Debian's catatonit is no longer a static binary");
         files.binary("pause", &catatonit);
         self.build(
-            Part::Pause,
+            CoreImage::Pause,
             &[files],
             &ImageConfig { entrypoint: &["/pause", "-P"], command: &[], user: "65535:65535" },
         )
@@ -150,6 +150,10 @@ impl<'a> ImageBuilder<'a> {
             ensure!(top.contains(&format!("usr/bin/{applet}")), "Debian's busybox has no {applet}");
         }
         self.install(&mut top, "usr/bin/busybox", &busybox)?;
-        self.build(Part::Toolbox, &[self.base()?, top], &ImageConfig { command: &["sh"], ..ImageConfig::default() })
+        self.build(
+            CoreImage::Toolbox,
+            &[self.base()?, top],
+            &ImageConfig { command: &["sh"], ..ImageConfig::default() },
+        )
     }
 }

@@ -6,8 +6,8 @@ mod monitoring;
 mod on_demand;
 
 use anyhow::{Result, ensure};
-use keelyard_spec::release::{MonitoringPart, Part, Release};
-use keelyard_spec::{Arch, Source, Version};
+use keelyard_spec::release::{CoreImage, MonitoringComponent, Release};
+use keelyard_spec::{Arch, BundleSource, Version};
 
 use self::conda::Package;
 use self::images::ImageBuilder;
@@ -29,7 +29,7 @@ fn artifact(name: &str, recipe: Recipe) -> Artifact {
 
 /// The artifact that builds this image, if it is one that no registry has.
 pub fn artifact_for_image(reference: &str, release: Release) -> Option<Artifact> {
-    if MonitoringPart::ALL.iter().any(|part| part.image(Source::Packages) == reference) {
+    if MonitoringComponent::ALL.iter().any(|part| part.image(BundleSource::Packages) == reference) {
         return Some(artifact("monitoring", Box::new(move |job| monitoring::images(job, release))));
     }
     let image = OnDemandImage::find(reference)?;
@@ -42,7 +42,7 @@ fn conda_artifact(
     name: &str,
     version: Version,
     files: &'static [&str],
-    parts: &'static [Part],
+    parts: &'static [CoreImage],
 ) -> Result<Artifact> {
     let package = Package::find(name, version)?;
     let recipe = move |job: &Job| from_conda(job, release, package, files, parts);
@@ -58,13 +58,19 @@ pub fn helm(release: Release) -> Result<Artifact> {
 }
 
 pub fn artifacts(release: Release) -> Result<Vec<Artifact>> {
-    let server = &[Part::ApiServer, Part::ControllerManager, Part::Scheduler];
+    let server = &[CoreImage::ApiServer, CoreImage::ControllerManager, CoreImage::Scheduler];
     Ok(vec![
         artifact("runtime", Box::new(move |job| from_debian(job, release))),
         conda_artifact(release, "kubernetes-server", release.kubernetes, &[], server)?,
-        conda_artifact(release, "kubernetes-node", release.kubernetes, &["kubelet", "kubeadm"], &[Part::KubeProxy])?,
+        conda_artifact(
+            release,
+            "kubernetes-node",
+            release.kubernetes,
+            &["kubelet", "kubeadm"],
+            &[CoreImage::KubeProxy],
+        )?,
         kubectl(release)?,
-        conda_artifact(release, "coredns", release.coredns, &[], &[Part::CoreDns])?,
+        conda_artifact(release, "coredns", release.coredns, &[], &[CoreImage::CoreDns])?,
     ])
 }
 
@@ -77,7 +83,13 @@ pub fn check_machine(job: &Job) -> Result<()> {
     root::check(job)
 }
 
-fn from_conda(job: &Job, release: Release, package: Package, files: &[&str], parts: &[Part]) -> Result<CacheRecord> {
+fn from_conda(
+    job: &Job,
+    release: Release,
+    package: Package,
+    files: &[&str],
+    parts: &[CoreImage],
+) -> Result<CacheRecord> {
     let names: Vec<_> = files.iter().copied().chain(parts.iter().map(|part| part.name())).collect();
     let mut record = CacheRecord::default();
     for (name, binary) in package.binaries(job, &names)? {
@@ -111,9 +123,9 @@ mod tests {
 
     #[test]
     fn every_known_version_is_pinned() {
-        for version in release::known(Source::Packages) {
-            assert_eq!(artifacts(Release::new(Source::Packages, *version)).unwrap().len(), 5);
-            helm(Release::new(Source::Packages, *version)).unwrap();
+        for version in release::known(BundleSource::Packages) {
+            assert_eq!(artifacts(Release::new(BundleSource::Packages, *version)).unwrap().len(), 5);
+            helm(Release::new(BundleSource::Packages, *version)).unwrap();
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use keelyard_spec::release::{MonitoringPart, Release};
+use keelyard_spec::release::{MonitoringComponent, Release};
 
 use super::images::ImageBuilder;
 use crate::job::Job;
@@ -19,12 +19,12 @@ pub fn images(job: &Job, release: Release) -> Result<CacheRecord> {
     root::with_unpacked(job, "monitoring", PACKAGES, |unpacked| {
         let builder = ImageBuilder::new(job, release)?;
         let mut record = CacheRecord::default();
-        for part in MonitoringPart::ALL {
+        for part in MonitoringComponent::ALL {
             let mut top = LayerFiles::default();
             let debian_name = format!("prometheus-{}", part.name());
             let binaries = match part {
-                MonitoringPart::Prometheus => vec![("prometheus", "prometheus"), ("promtool", "promtool")],
-                _ => vec![(part.program(), debian_name.as_str())],
+                MonitoringComponent::Prometheus => vec![("prometheus", "prometheus"), ("promtool", "promtool")],
+                _ => vec![(part.binary(), debian_name.as_str())],
             };
             for (name, source) in binaries {
                 builder.install(
@@ -33,10 +33,10 @@ pub fn images(job: &Job, release: Release) -> Result<CacheRecord> {
                     &elf::resolve(unpacked, &format!("usr/bin/{source}"))?,
                 )?;
             }
-            if part == MonitoringPart::Prometheus {
+            if part == MonitoringComponent::Prometheus {
                 add_tree(&mut top, unpacked, WEB_PAGES)?;
             }
-            let config = ImageConfig { entrypoint: &[part.program()], command: &[], user: "65532:65532" };
+            let config = ImageConfig { entrypoint: &[part.binary()], command: &[], user: "65532:65532" };
             record.images.extend([builder.build_as(part.image(release.source), &[builder.base()?, top], &config)?]);
         }
         Ok(record)

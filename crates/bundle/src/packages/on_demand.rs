@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelyard_spec::release::{self, REDIS_IMAGE, REDIS_VERSION, Release, TRAEFIK_VERSION};
-use keelyard_spec::{Source, Version};
+use keelyard_spec::{BundleSource, Version};
 
 use super::conda::Package;
 use super::images::ImageBuilder;
@@ -23,7 +23,7 @@ pub struct OnDemandImage {
 fn all() -> [OnDemandImage; 2] {
     [
         OnDemandImage {
-            reference: release::traefik_image(Source::Packages),
+            reference: release::traefik_image(BundleSource::Packages),
             package: "traefik",
             version: TRAEFIK_VERSION,
             binaries: &["traefik"],

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use keelyard_spec::{Invalid, VersionRange, newest_first};
+use keelyard_spec::{InvalidValue, VersionRange, newest_first};
 use reqwest::header::HeaderMap;
 use reqwest::{StatusCode, Url};
 
@@ -15,15 +15,15 @@ pub const MAX_DOWNLOAD_SIZE: u64 = 64 << 20;
 
 /// How a server is reached. It has no `Debug`, since it may hold a password.
 #[derive(Clone)]
-pub struct Access {
+pub struct RemoteAccess {
     /// A user and a password.
     pub login: Option<(String, String)>,
     /// Whether the login also goes to another server, if a repository's index has the chart there.
-    pub passes_login_on: bool,
+    pub pass_credentials: bool,
     /// Whether an OCI registry is reached without TLS.
     pub plain_http: bool,
     /// The timeout of the whole download, with its lookups and retries.
-    pub time_limit: Duration,
+    pub timeout: Duration,
 }
 
 /// A downloaded chart or manifest.
@@ -35,7 +35,7 @@ pub struct FetchedFile {
 
 pub struct Client<'a> {
     pub http: Http,
-    pub access: &'a Access,
+    pub access: &'a RemoteAccess,
 }
 
 impl Client<'_> {
@@ -82,7 +82,7 @@ impl Client<'_> {
 
 /// Builds an error that carries its fix separately from its cause.
 pub fn error_with_fix(cause: impl Into<String>, fix: impl Into<String>) -> anyhow::Error {
-    anyhow!(Invalid { cause: cause.into(), fix: fix.into() })
+    anyhow!(InvalidValue { cause: cause.into(), fix: fix.into() })
 }
 
 pub fn choose_version<'a>(range: &VersionRange, offered: &[&'a str]) -> Result<&'a str> {

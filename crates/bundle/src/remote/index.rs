@@ -44,7 +44,7 @@ pub(super) fn pull(client: &Client, repository: &str, name: &str, range: &Versio
         return Err(error_with_fix("the repository has moved this chart to an OCI registry", fix));
     }
     let url = archive_url(&repository, link)?;
-    let may_see_login = url.origin() == repository.origin() || client.access.passes_login_on;
+    let may_see_login = url.origin() == repository.origin() || client.access.pass_credentials;
     let archive_login = if may_see_login { login.as_ref() } else { None };
     let if_missing = "the repository lists an archive that is not there; ask its publisher, or take another version";
     let (content, _) = client.get(&url, &[], archive_login, MAX_DOWNLOAD_SIZE, if_missing)?;

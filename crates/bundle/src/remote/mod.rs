@@ -7,9 +7,9 @@ mod index;
 mod registry;
 
 use anyhow::Result;
-use keelyard_spec::{Pin, Remote, VersionRange};
+use keelyard_spec::{Pin, RemoteSource, VersionRange};
 
-pub use self::client::Access;
+pub use self::client::RemoteAccess;
 use self::client::{Client, FetchedFile};
 use crate::digest::Sha256;
 use crate::job::Job;
@@ -31,15 +31,15 @@ pub fn cached(store: &Store, sha256: &Sha256) -> Option<Blob> {
 }
 
 /// Downloads the pinned version, or else the newest that matches, and keeps it unless it differs from the pin.
-pub fn download(job: &Job, remote: &Remote, pinned: Option<&Pin>, access: &Access) -> Result<(Pin, Blob)> {
+pub fn download(job: &Job, remote: &RemoteSource, pinned: Option<&Pin>, access: &RemoteAccess) -> Result<(Pin, Blob)> {
     let _task = job.task(&format!("downloading {remote}"), None);
-    let client = Client { http: Http::with_timeout(access.time_limit), access };
+    let client = Client { http: Http::with_timeout(access.timeout), access };
     let range =
         |requested: &str| pinned.and_then(|pin| pin.version.as_deref()).unwrap_or(requested).parse::<VersionRange>();
     let FetchedFile { version, content } = match remote {
-        Remote::File { url } => client.file(url)?,
-        Remote::Chart { repository, name, version } => index::pull(&client, repository, name, &range(version)?)?,
-        Remote::Oci { address, version } => registry::pull(&client, address, &range(version)?)?,
+        RemoteSource::File { url } => client.file(url)?,
+        RemoteSource::Chart { repository, name, version } => index::pull(&client, repository, name, &range(version)?)?,
+        RemoteSource::Oci { address, version } => registry::pull(&client, address, &range(version)?)?,
     };
     let sha256 = Sha256::of(&content);
     let requested = remote.requested_version().map(str::to_owned);

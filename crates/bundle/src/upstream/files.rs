@@ -12,7 +12,7 @@ use crate::download::Download;
 use crate::job::Job;
 use crate::net::{join_path, parse_url, redacted};
 use crate::store::CacheRecord;
-use crate::types::{CNI_PLUGINS, HELM_VERSION, Pinned};
+use crate::types::{CNI_PLUGINS, HELM_VERSION, PinnedFile};
 use crate::{remote, unpack};
 
 enum FileContent {
@@ -118,7 +118,7 @@ impl ReleaseFile {
     }
 }
 
-pub fn pinned(file: &Pinned, mirrors: &Mirrors) -> Result<Artifact> {
+pub fn pinned(file: &PinnedFile, mirrors: &Mirrors) -> Result<Artifact> {
     let url = parse_url(&file.url, "a pinned file's address")?;
     let sha256 = Sha256::parse(&file.sha256)?;
     let name = url.path().rsplit('/').next().unwrap_or_default().to_owned();

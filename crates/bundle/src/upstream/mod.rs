@@ -4,7 +4,7 @@ mod files;
 mod registry;
 
 use anyhow::Result;
-use keelyard_spec::release::{BUSYBOX_IMAGE, Part, Release};
+use keelyard_spec::release::{BUSYBOX_IMAGE, CoreImage, Release};
 use keelyard_spec::{Arch, Mirrors};
 
 pub use files::{helm, kubectl, pinned};
@@ -16,9 +16,9 @@ use crate::store::CacheRecord;
 
 pub fn artifacts(release: Release, arch: Arch, mirrors: &Mirrors) -> Result<Vec<Artifact>> {
     let mut artifacts = files::artifacts(release, arch, mirrors);
-    for part in Part::ALL {
+    for part in CoreImage::ALL {
         let name = release.image(part);
-        let origin = Reference::parse(if part == Part::Toolbox { BUSYBOX_IMAGE } else { &name })?;
+        let origin = Reference::parse(if part == CoreImage::Toolbox { BUSYBOX_IMAGE } else { &name })?;
         artifacts.push(image(name, origin, arch, mirrors));
     }
     Ok(artifacts)

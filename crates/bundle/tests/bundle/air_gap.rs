@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use keelyard_bundle::{AddonFiles, Bundle, Pinned, Request};
+use keelyard_bundle::{AddonFiles, Bundle, BundleRequest, PinnedFile};
 use keelyard_spec::Arch;
 use tempfile::TempDir;
 
@@ -10,8 +10,8 @@ use crate::support::{assert_refused, content, count, empty_cache, no_progress, o
 struct Exported {
     dir: TempDir,
     archive: PathBuf,
-    requests: [Request; 2],
-    file: Pinned,
+    requests: [BundleRequest; 2],
+    file: PinnedFile,
     bundle: Bundle,
 }
 
@@ -20,8 +20,8 @@ async fn export() -> Exported {
     let mut mirror = Mirror::start();
     mirror.add_image("team/extra", "1", Arch::ALL, false);
     mirror.server.put("/files/files.example/a.yaml", "kind: A");
-    let file = Pinned { url: "https://files.example/a.yaml".into(), sha256: sha256("kind: A") };
-    let request = |arch| Request { extra_images: vec!["team/extra:1".into()], ..mirror.request(arch) };
+    let file = PinnedFile { url: "https://files.example/a.yaml".into(), sha256: sha256("kind: A") };
+    let request = |arch| BundleRequest { extra_images: vec!["team/extra:1".into()], ..mirror.request(arch) };
     let requests = [Arch::Amd64, Arch::Arm64].map(request);
     let archive = dir.path().join("out.tar");
     // A damaged blob must not be exported.

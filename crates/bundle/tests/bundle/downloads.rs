@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
-use keelyard_bundle::{Blob, Cache, Pinned};
+use keelyard_bundle::{Blob, Cache, PinnedFile};
 use keelyard_spec::Mirrors;
 use tempfile::TempDir;
 
@@ -14,7 +14,7 @@ struct Fixture {
     _dir: TempDir,
     cache: Cache,
     server: Server,
-    file: Pinned,
+    file: PinnedFile,
     body: Vec<u8>,
 }
 
@@ -25,7 +25,7 @@ impl Fixture {
         let body: Vec<u8> = (0..250_u32).flat_map(u32::to_le_bytes).collect();
         server.put("/a.yaml", body.clone());
         server.state().faults.extend(faults);
-        let file = Pinned { url: format!("{}/a.yaml", server.url), sha256: sha256(&body) };
+        let file = PinnedFile { url: format!("{}/a.yaml", server.url), sha256: sha256(&body) };
         Self { _dir, cache, server, file, body }
     }
 

@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use keelyard_bundle::{CNI_PLUGINS, Request};
-use keelyard_spec::release::{self, Part, Release};
-use keelyard_spec::{Arch, Mirrors, Source};
+use keelyard_bundle::{BundleRequest, CNI_PLUGINS};
+use keelyard_spec::release::{self, CoreImage, Release};
+use keelyard_spec::{Arch, BundleSource, Mirrors};
 use serde_json::{Value, json};
 
 use crate::server::Server;
@@ -17,7 +17,7 @@ pub struct Mirror {
 }
 
 pub fn release() -> Release {
-    Release::new(Source::Upstream, release::newest(Source::Upstream))
+    Release::new(BundleSource::Upstream, release::newest(BundleSource::Upstream))
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -30,18 +30,19 @@ impl Mirror {
     pub fn start() -> Self {
         let mut mirror = Self { server: Server::start(), pushed: Vec::new() };
         Arch::ALL.iter().for_each(|arch| mirror.add_files(*arch));
-        for part in Part::ALL {
-            let name = if part == Part::Toolbox { "docker.io/library/busybox:1.37.0" } else { &release().image(part) };
+        for part in CoreImage::ALL {
+            let name =
+                if part == CoreImage::Toolbox { "docker.io/library/busybox:1.37.0" } else { &release().image(part) };
             let (repository, tag) = name.split_once('/').unwrap().1.split_once(':').unwrap();
-            mirror.add_image(repository, tag, Arch::ALL, part != Part::Toolbox);
+            mirror.add_image(repository, tag, Arch::ALL, part != CoreImage::Toolbox);
         }
         mirror
     }
 
-    pub fn request(&self, arch: Arch) -> Request {
+    pub fn request(&self, arch: Arch) -> BundleRequest {
         let url = &self.server.url;
         let mirrors = Mirrors { files: Some(format!("{url}/files/")), images: Some(format!("{url}/copy")) };
-        Request { mirrors, ..Request::new(Source::Upstream, release().kubernetes, arch) }
+        BundleRequest { mirrors, ..BundleRequest::new(BundleSource::Upstream, release().kubernetes, arch) }
     }
 
     fn add_files(&self, arch: Arch) {

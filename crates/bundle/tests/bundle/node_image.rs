@@ -2,7 +2,7 @@ use std::path::Path;
 
 use keelyard_bundle::{Bundle, CNI_PLUGINS, Cache};
 use keelyard_spec::Arch;
-use keelyard_spec::release::Part;
+use keelyard_spec::release::CoreImage;
 use tempfile::TempDir;
 
 use crate::mirror::Mirror;
@@ -29,7 +29,7 @@ async fn the_image_is_kube_proxys_base_with_the_plugins_and_the_binary() {
     write_arm_binary(&path, b"");
     let (binary, image) = cache.node_image(&bundle, &path).await.unwrap();
     let opened = OpenedImage::new(&image);
-    let proxy = OpenedImage::new(bundle.image(Part::KubeProxy).unwrap());
+    let proxy = OpenedImage::new(bundle.image(CoreImage::KubeProxy).unwrap());
     let [base, plugins, top] = opened.layers()[..] else { panic!("three layers") };
     assert_eq!(base, proxy.layers()[0]);
     assert!(CNI_PLUGINS.iter().all(|name| untar(plugins).contains_key(&format!("opt/cni/bin/{name}"))));

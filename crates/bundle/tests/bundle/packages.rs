@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use keelyard_bundle::{AddonFiles, Bundle, Cache, Request, SourceSettings};
-use keelyard_spec::{Arch, Source, Version, release};
+use keelyard_bundle::{AddonFiles, Bundle, BundleRequest, Cache, SourceSettings};
+use keelyard_spec::{Arch, BundleSource, Version, release};
 
 use crate::server::Server;
 use crate::support::{assert_refused, count, empty_cache, no_progress, run};
@@ -16,12 +16,12 @@ fn shared_cache() -> Cache {
     Cache::open(Cache::default_dir().unwrap()).unwrap()
 }
 
-fn request(version: Version) -> Request {
-    Request::new(Source::Packages, version, Arch::Amd64)
+fn request(version: Version) -> BundleRequest {
+    BundleRequest::new(BundleSource::Packages, version, Arch::Amd64)
 }
 
-fn newest() -> Request {
-    request(release::newest(Source::Packages))
+fn newest() -> BundleRequest {
+    request(release::newest(BundleSource::Packages))
 }
 
 fn digests(bundle: &Bundle) -> Vec<&str> {
@@ -55,7 +55,7 @@ fn assert_ready_for_nodes(root: &Path) {
 #[ignore = "needs root, mmdebstrap and downloads"]
 async fn every_version_runs_under_its_own_containerd() {
     let cache = shared_cache();
-    for version in release::known(Source::Packages) {
+    for version in release::known(BundleSource::Packages) {
         let bundle = cache.fetch(&request(*version), no_progress()).await.unwrap();
         let dir = tempfile::tempdir().unwrap();
         for (name, flag) in [("kubelet", "--version"), ("kubeadm", "version"), ("kubectl", "version --client")] {

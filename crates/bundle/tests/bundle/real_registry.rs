@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-use keelyard_bundle::Request;
+use keelyard_bundle::BundleRequest;
 use keelyard_spec::Arch;
 use reqwest::blocking::Client;
 
@@ -54,7 +54,7 @@ fn a_real_registry_gives_the_same_images_and_its_corruption_is_refused() {
     let mirror = Mirror::start();
     let (_registry, url) = start(dir.path());
     push(&url, &mirror);
-    let fetch = |request: &Request| {
+    let fetch = |request: &BundleRequest| {
         let (_dir, cache) = empty_cache();
         let bundle = futures::executor::block_on(cache.fetch(request, no_progress()))?;
         anyhow::Ok(Vec::from_iter(bundle.images.iter().map(|image| content(&image.archive))))

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use keelyard_bundle::{Blob, Cache, Image, Progress, Silent, Task};
+use keelyard_bundle::{Blob, Cache, Image, NoProgress, Progress, Task};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -21,7 +21,7 @@ pub fn empty_cache() -> (TempDir, Cache) {
 }
 
 pub fn no_progress() -> Arc<dyn Progress> {
-    Arc::new(Silent)
+    Arc::new(NoProgress)
 }
 
 #[track_caller]

@@ -1,9 +1,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use keelyard_bundle::{CNI_PLUGINS, Cache, RUNTIME_FILES, Request};
-use keelyard_spec::release::Part;
-use keelyard_spec::{Arch, Source, Version};
+use keelyard_bundle::{BundleRequest, CNI_PLUGINS, Cache, RUNTIME_FILES};
+use keelyard_spec::release::CoreImage;
+use keelyard_spec::{Arch, BundleSource, Version};
 
 use crate::mirror::{Mirror, release};
 use crate::support::{OpenedImage, Recorder, assert_refused, content, empty_cache, no_progress, overwrite};
@@ -18,8 +18,8 @@ async fn each_architecture_gets_its_own_files_and_images() {
         for name in ["kubelet", "kubectl"].into_iter().chain(RUNTIME_FILES).chain(CNI_PLUGINS) {
             assert_eq!(content(bundle.file(name).unwrap()), format!("{name} for {arch}").as_bytes());
         }
-        assert_eq!(Vec::from_iter(bundle.images.iter().map(|image| image.part)), Part::ALL.map(Some));
-        for (image, part) in bundle.images.iter().zip(Part::ALL) {
+        assert_eq!(Vec::from_iter(bundle.images.iter().map(|image| image.part)), CoreImage::ALL.map(Some));
+        for (image, part) in bundle.images.iter().zip(CoreImage::ALL) {
             assert_eq!(image.reference, release().image(part));
             let opened = OpenedImage::new(image);
             assert_eq!(
@@ -40,7 +40,7 @@ async fn a_full_cache_needs_no_network_whatever_the_mirrors() {
     let bundle = cache.fetch(&request, no_progress()).await.unwrap();
     mirror.server.take_requests();
     assert_eq!(cache.fetch(&request, Arc::new(recorder.clone())).await.unwrap(), bundle);
-    assert_eq!(cache.cached(&Request::new(request.source, request.version, request.arch)), Some(bundle));
+    assert_eq!(cache.cached(&BundleRequest::new(request.source, request.version, request.arch)), Some(bundle));
     assert_eq!((mirror.server.take_requests().len(), recorder.0.lock().unwrap().len()), (0, 0));
 }
 
@@ -121,7 +121,7 @@ async fn extra_images_keep_the_digest_that_pods_name() {
     mirror.add_image("team/single", "2", &[Arch::Amd64], true);
     let extra_images =
         vec![format!("quay.example/team/pinned:1@{index}"), "team/single:2".into(), "team/single:2".into()];
-    let request = |arch| Request { extra_images: extra_images.clone(), ..mirror.request(arch) };
+    let request = |arch| BundleRequest { extra_images: extra_images.clone(), ..mirror.request(arch) };
 
     let bundle = cache.fetch(&request(Arch::Amd64), no_progress()).await.unwrap();
     let [pinned, single] = &bundle.images[8..] else { panic!("{:#?}", bundle.images) };
@@ -136,7 +136,7 @@ async fn extra_images_keep_the_digest_that_pods_name() {
 async fn what_a_source_lacks_is_refused_before_anything_is_created() {
     let (_dir, cache) = empty_cache();
     let fetch = async |patch, arch| {
-        cache.fetch(&Request::new(Source::Packages, Version::new(1, 34, patch), arch), no_progress()).await
+        cache.fetch(&BundleRequest::new(BundleSource::Packages, Version::new(1, 34, patch), arch), no_progress()).await
     };
     assert_refused(fetch(99, Arch::Amd64).await, "it has 1.31.4");
     assert_refused(fetch(3, Arch::Arm64).await, "use source upstream");

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
-use keelyard_bundle::{Progress, Silent};
-use keelyard_engine::{Action, Change, Event, Key, Observed, apply_only, observe, plan, retrying};
+use keelyard_bundle::{NoProgress, Progress};
+use keelyard_engine::{Action, ApplyEvent, Change, ObservedResource, ResourceKey, apply_only, observe, plan, retrying};
 use keelyard_provider::Survey;
 
-use super::Driver;
+use super::CloudDriver;
 use crate::Cloud;
 use crate::state::CloudState;
 
@@ -17,32 +17,32 @@ const LISTING_INTERVAL: Duration = Duration::from_secs(1);
 /// How often `delete` checks for resources that the cloud did not list yet when the deletions began.
 const LATE_LISTING_INTERVAL: Duration = Duration::from_secs(10);
 
-impl<C: Cloud> Driver<C> {
+impl<C: Cloud> CloudDriver<C> {
     /// Applies the selected changes, and returns whether there were any.
     async fn apply_changes(
         &self,
         desired: &[C::Resource],
-        observed: &[Observed<C::Outputs>],
+        observed: &[ObservedResource<C::Outputs>],
         is_selected: &(dyn Fn(&Change) -> bool + Sync),
         progress: &dyn Progress,
     ) -> Result<bool> {
         let mut work = plan(desired, observed, &self.cluster.id)?;
         // Before the cluster is initialized there is nothing to drain, so any machine can be replaced at once.
-        if self.desired_state.as_ref().is_some_and(|desired_state| !desired_state.founded) {
+        if self.desired_state.as_ref().is_some_and(|desired_state| !desired_state.initialized) {
             for key in work.held().clone() {
                 work.release(&key);
             }
         }
         let mut tasks = BTreeMap::new();
-        let show = |event: Event<'_>| match event {
-            Event::Started(change) => drop(tasks.insert(change.key(), progress.start(&change.to_string(), None))),
-            Event::Finished(change) | Event::Failed(change, _) | Event::Skipped(change) => {
+        let show = |event: ApplyEvent<'_>| match event {
+            ApplyEvent::Started(change) => drop(tasks.insert(change.key(), progress.start(&change.to_string(), None))),
+            ApplyEvent::Finished(change) | ApplyEvent::Failed(change, _) | ApplyEvent::Skipped(change) => {
                 if let Some(task) = tasks.remove(&change.key()) {
                     task.finish();
                 }
             }
             // The engine itself warns when retries go on for long.
-            Event::Retrying { .. } => {}
+            ApplyEvent::Retrying { .. } => {}
         };
         let report = apply_only(&self.cloud, &mut work, is_selected, &self.limits, show).await.into_result()?;
         Ok(!report.done.is_empty())
@@ -64,14 +64,14 @@ impl<C: Cloud> Driver<C> {
     }
 
     pub(super) async fn create_and_update(&self, survey: &Survey, progress: &dyn Progress) -> Result<()> {
-        let initialized = self.desired_state()?.founded;
+        let initialized = self.desired_state()?.initialized;
         self.save_state_with_host_keys().await?;
         if !self.is_managed_by_terraform() {
             // The survey leaves out a node that is about to be wiped, so that its machine is not created first.
             let slots = self.design(initialized)?.choices.slots;
-            let surveyed = BTreeSet::from_iter(survey.places.iter().map(|endpoint| &endpoint.node.name));
+            let surveyed = BTreeSet::from_iter(survey.node_endpoints.iter().map(|endpoint| &endpoint.node.name));
             let left_out = slots.iter().filter(|slot| !surveyed.contains(&slot.name));
-            let left_out: BTreeSet<Key> = left_out.map(C::machine_key).collect();
+            let left_out: BTreeSet<ResourceKey> = left_out.map(C::machine_key).collect();
             let is_selected = |change: &Change| change.action != Action::Delete && !left_out.contains(&change.key());
             let replaces = survey.changes.iter().any(|change| change.action == Action::Replace);
             let changed = self.converge(initialized, &is_selected, progress).await?;
@@ -93,9 +93,9 @@ impl<C: Cloud> Driver<C> {
     }
 
     pub(super) async fn await_machines(&self, survey: &Survey) -> Result<()> {
-        let timeout = self.desired_state()?.patience;
+        let timeout = self.desired_state()?.timeout;
         let started = Instant::now();
-        let names = survey.places.iter().map(|endpoint| endpoint.node.name.as_str());
+        let names = survey.node_endpoints.iter().map(|endpoint| endpoint.node.name.as_str());
         let starting: Vec<&str> = names.filter(|name| survey.absent.contains(*name)).collect();
         // A cloud may list a new machine only some time after it has created it.
         while let Some(name) = starting.iter().find(|name| !self.is_running(name)) {
@@ -113,7 +113,7 @@ impl<C: Cloud> Driver<C> {
     }
 
     pub(super) async fn delete_unneeded(&self, progress: &dyn Progress) -> Result<()> {
-        if self.desired_state()?.is_whole && !self.is_managed_by_terraform() && self.has_pending_changes()? {
+        if self.desired_state()?.has_all_addons && !self.is_managed_by_terraform() && self.has_pending_changes()? {
             // Drains may have taken long, and may have changed the groups' sizes.
             self.observe_cloud().await?;
             let is_selected = |change: &Change| matches!(change.action, Action::Delete | Action::Update);
@@ -130,16 +130,16 @@ impl<C: Cloud> Driver<C> {
     }
 
     /// Deletes only the machines. Resources that refer to them, such as a load balancer, stay.
-    async fn delete_machines(&self, keys: BTreeSet<Key>) -> Result<()> {
+    async fn delete_machines(&self, keys: BTreeSet<ResourceKey>) -> Result<()> {
         let observed = self.observed()?;
         let machines: Vec<_> = observed.iter().filter(|item| keys.contains(&item.key)).cloned().collect();
-        if self.apply_changes(&[], &machines, &|_| true, &Silent).await? {
+        if self.apply_changes(&[], &machines, &|_| true, &NoProgress).await? {
             self.observe_cloud().await?;
         }
         Ok(())
     }
 
-    fn machine_keys(&self, wanted: impl Fn(&str) -> bool) -> Result<BTreeSet<Key>> {
+    fn machine_keys(&self, wanted: impl Fn(&str) -> bool) -> Result<BTreeSet<ResourceKey>> {
         self.with_view(|view| {
             view.state.choices.slots.iter().filter(|slot| wanted(&slot.name)).map(C::machine_key).collect()
         })
@@ -175,14 +175,14 @@ impl<C: Cloud> Driver<C> {
             let left =
                 plan::<C::Resource, _>(&[], &observed, &self.cluster.id)?.plan().changes.first().map(Change::key);
             let Some(left) = left else { break };
-            ensure!(started.elapsed() < self.limits.deadline, "the cloud still lists {left}, which was deleted");
+            ensure!(started.elapsed() < self.limits.timeout, "the cloud still lists {left}, which was deleted");
             ensure!(
                 !self.is_managed_by_terraform(),
                 "{MANAGED_BY_TERRAFORM}. What the cluster's controllers created is now gone; destroy the rest with \
                  Terraform, and run this again"
             );
             tokio::select! {
-                done = self.apply_changes(&[], &observed, &|_| true, &Silent) => { done?; }
+                done = self.apply_changes(&[], &observed, &|_| true, &NoProgress) => { done?; }
                 () = self.await_newly_listed(&observed) => {}
             }
         }
@@ -191,7 +191,7 @@ impl<C: Cloud> Driver<C> {
     }
 
     /// Returns once the cloud lists a resource of the cluster that is not in `known`. It may be blocking a deletion.
-    async fn await_newly_listed(&self, known: &[Observed<C::Outputs>]) {
+    async fn await_newly_listed(&self, known: &[ObservedResource<C::Outputs>]) {
         let known = BTreeSet::from_iter(known.iter().map(|item| &item.key));
         loop {
             tokio::time::sleep(LATE_LISTING_INTERVAL).await;

@@ -5,49 +5,49 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::Driver;
+use super::CloudDriver;
 use crate::Cloud;
 
 /// How much an export asks the cloud.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Inquiry {
+pub enum ExportLookup {
     /// Asks only about a pre-existing network. Terraform looks up whatever else state does not know.
-    Least,
+    Offline,
     /// Resolves all that the spec leaves open, such as images.
-    Choices,
+    Resolve,
     /// Also lists the resources that exist, so that Terraform imports them.
-    Existing,
+    Import,
 }
 
 #[async_trait]
-pub trait Export: Send + Sync {
+pub trait TerraformExport: Send + Sync {
     /// Returns the module's files, by path. It changes nothing.
-    async fn export(&self, inquiry: Inquiry) -> Result<BTreeMap<String, String>>;
+    async fn export(&self, inquiry: ExportLookup) -> Result<BTreeMap<String, String>>;
 
     /// Stores the keys and the choices that those files contain. The caller must hold the state lock.
-    async fn keep_choices(&self) -> Result<()>;
+    async fn save_choices(&self) -> Result<()>;
 }
 
 #[async_trait]
-impl<C: Cloud> Export for Driver<C> {
-    async fn export(&self, inquiry: Inquiry) -> Result<BTreeMap<String, String>> {
+impl<C: Cloud> TerraformExport for CloudDriver<C> {
+    async fn export(&self, inquiry: ExportLookup) -> Result<BTreeMap<String, String>> {
         let mut choices = self.retained_choices().await?;
-        if inquiry == Inquiry::Least && self.cloud.settle_offline(&mut choices)? {
+        if inquiry == ExportLookup::Offline && self.cloud.resolve_choices_offline(&mut choices)? {
             self.with_view(|view| view.state.choices = choices)?;
         } else {
             self.resolve_and_observe().await?;
         }
         let mut design = self.design(false)?;
-        if C::HAS_GROUPS {
+        if C::HAS_SCALING_GROUPS {
             // The autoscaler's current sizes are left out, so that the files do not change with them.
             design.sizes = super::groups::sizes(design.spec(), &BTreeMap::new(), false);
         }
         let mut existing = self.with_view(|view| Vec::clone(&view.observed))?;
-        existing.retain(|item| inquiry == Inquiry::Existing && item.owner.as_ref() == Some(&self.cluster.id));
+        existing.retain(|item| inquiry == ExportLookup::Import && item.owner.as_ref() == Some(&self.cluster.id));
         C::terraform(design, &existing)?.into_files()
     }
 
-    async fn keep_choices(&self) -> Result<()> {
+    async fn save_choices(&self) -> Result<()> {
         self.save_state().await
     }
 }

@@ -2,18 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use keelyard_provider::{Groups, Member, Place};
-use keelyard_spec::{Arch, Node, Pool, Role, Spec};
+use keelyard_provider::{NodeEndpoint, ScalingGroupMember, ScalingGroups};
+use keelyard_spec::{Arch, DesiredNode, Pool, Role, Spec};
 
 use crate::{CloudInstance, CloudInventory, GroupSize};
 
-pub fn from_inventory(spec: &Spec, inventory: &CloudInventory) -> Groups {
+pub fn from_inventory(spec: &Spec, inventory: &CloudInventory) -> ScalingGroups {
     let member = |instance: &CloudInstance| {
         let arch = spec.pool(&instance.pool).map_or(Arch::Amd64, |pool| pool.arch);
-        let node =
-            Node { name: instance.name.clone(), pool: instance.pool.clone(), role: Role::Worker, arch, host: None };
-        Member {
-            place: Place { node, address: instance.address, ssh_ports: Vec::new() },
+        let node = DesiredNode {
+            name: instance.name.clone(),
+            pool: instance.pool.clone(),
+            role: Role::Worker,
+            arch,
+            host: None,
+        };
+        ScalingGroupMember {
+            place: NodeEndpoint { node, address: instance.address, ssh_ports: Vec::new() },
             provider_id: instance.provider_id.clone(),
             zone: instance.zone.clone(),
             is_outdated: instance.is_outdated,
@@ -21,7 +26,7 @@ pub fn from_inventory(spec: &Spec, inventory: &CloudInventory) -> Groups {
         }
     };
     let members = inventory.instances.iter().filter(|instance| instance.is_group_member).map(member).collect();
-    Groups { members, sizes: inventory.group_sizes.clone() }
+    ScalingGroups { members, sizes: inventory.group_sizes.clone() }
 }
 
 /// With `never_shrink`, no group gets smaller, since the cloud would terminate members that were not drained.
@@ -32,7 +37,7 @@ pub fn sizes(spec: &Spec, present: &BTreeMap<String, u32>, never_shrink: bool) -
         let range = pool.size_range();
         let min = *range.start();
         let max = floor.max(*range.end());
-        let desired = pool.size_from(current).max(floor);
+        let desired = pool.desired_size(current).max(floor);
         (pool.name.clone(), GroupSize { min, max, desired })
     };
     spec.pools.iter().filter(|pool| pool.role == Role::Worker).map(size).collect()
@@ -40,7 +45,7 @@ pub fn sizes(spec: &Spec, present: &BTreeMap<String, u32>, never_shrink: bool) -
 
 #[cfg(test)]
 mod tests {
-    use keelyard_spec::{Context, SourceFile};
+    use keelyard_spec::{SourceFile, SpecContext};
 
     use super::*;
 
@@ -49,7 +54,7 @@ mod tests {
             "{{name: a, provider: {{aws: {{region: eu-west-1, zones: [eu-west-1a]}}}}, firewall: {{sshAccess: [192.0.2.0/24]}},\
              pools: [{{name: c, role: control-plane}}, {{name: w, {pool}}}]}}"
         );
-        let spec = keelyard_spec::parse(&SourceFile::new("a", text), &Context::new("/", "/"), None).unwrap().spec;
+        let spec = keelyard_spec::parse(&SourceFile::new("a", text), &SpecContext::new("/", "/"), None).unwrap().spec;
         let GroupSize { min, max, desired } =
             sizes(&spec, &now.map(|now| ("w".to_owned(), now)).into_iter().collect(), never_shrink)["w"];
         [min, desired, max]

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use keelyard_engine::retrying;
 
-use super::Driver;
-use crate::{Choices, Cloud, Image};
+use super::CloudDriver;
+use crate::{Cloud, CloudChoices, PinnedImage};
 
-impl<C: Cloud> Driver<C> {
+impl<C: Cloud> CloudDriver<C> {
     /// Forgets the images that the user has asked to update, so that they are looked up again.
-    pub(super) fn unpin_images(&self, choices: &mut Choices) {
+    pub(super) fn unpin_images(&self, choices: &mut CloudChoices) {
         if let Some(desired_state) = &self.desired_state {
             choices.images.retain(|pool, _| !desired_state.update_images.contains(pool));
         }
@@ -22,7 +22,7 @@ impl<C: Cloud> Driver<C> {
         let mut pinned = Vec::new();
         for pool in &self.cluster.spec.pools {
             if let Some(image) = images.get(&pool.name)
-                && image.asked == Image::asked_by(pool)
+                && image.requested == PinnedImage::requested_by(pool)
             {
                 pinned.push((&pool.name, image.id.as_str()));
             }

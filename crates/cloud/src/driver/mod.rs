@@ -18,45 +18,48 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use keelyard_bundle::Progress;
-use keelyard_engine::{ClusterState, Limits, Observed, retrying};
+use keelyard_engine::{CallLimits, ClusterState, ObservedResource, retrying};
 use keelyard_model::Blueprint;
-use keelyard_model::cloud::{CloudSite, Names};
+use keelyard_model::cloud::{CloudFacts, CloudNames};
 use keelyard_pki::Authority;
-use keelyard_provider::{Cluster, Contents, Groups, Infrastructure, Machine, Member, Place, Provider, Survey};
+use keelyard_provider::{
+    Infrastructure, Machine, MachineProvider, NodeEndpoint, NodePreload, ProviderConfig, ScalingGroupMember,
+    ScalingGroups, Survey,
+};
 use keelyard_spec::{CloudSettings, ManagedBy};
 
-pub use self::export::{Export, Inquiry};
+pub use self::export::{ExportLookup, TerraformExport};
 use crate::ssh::SshSessions;
 use crate::state::CloudState;
 use crate::{Cloud, CloudInstance, CloudInventory, lock};
 
 /// What a survey compares the cloud with.
 #[derive(Clone)]
-pub struct Aim {
+pub struct DesiredCloudState {
     pub blueprint: Blueprint,
     /// The public key that verifies service-account tokens, as PEM.
     pub service_account_key: String,
     /// Whether the cluster has been initialized. Until then there is nothing to drain, and any machine can be replaced.
-    pub founded: bool,
+    pub initialized: bool,
     /// The nodes that have not finished joining, whose machines may still be booting.
     pub joining: BTreeSet<String>,
     /// Whether the run changes only cloud resources, and connects to no machine.
     pub only_infrastructure: bool,
     /// Whether the blueprint has all its add-ons. If not, no resource is deleted for being absent from it.
-    pub is_whole: bool,
+    pub has_all_addons: bool,
     /// The pools whose image is looked up again, in place of the one that state pins.
     pub update_images: BTreeSet<String>,
     /// How long a machine may take to boot.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
-pub struct Driver<C: Cloud> {
+pub struct CloudDriver<C: Cloud> {
     cloud: C,
-    cluster: Cluster,
+    cluster: ProviderConfig,
     settings: CloudSettings,
     state: ClusterState,
-    desired_state: Option<Aim>,
-    limits: Limits,
+    desired_state: Option<DesiredCloudState>,
+    limits: CallLimits,
     view: Mutex<Option<CloudView<C::Outputs>>>,
 }
 
@@ -66,24 +69,24 @@ struct CloudView<O> {
     state: CloudState,
     /// The state document as it is stored, so that it is written only if it has changed.
     stored: Option<CloudState>,
-    observed: Arc<Vec<Observed<O>>>,
+    observed: Arc<Vec<ObservedResource<O>>>,
     /// Its instances are sorted by name.
     inventory: Arc<CloudInventory>,
     ssh: Arc<SshSessions>,
 }
 
-impl<C: Cloud> Driver<C> {
+impl<C: Cloud> CloudDriver<C> {
     /// Does no I/O. Without a desired state, the driver can find and reach machines and destroy the cluster, but cannot
     /// survey it.
-    pub fn new(cluster: Cluster, state: ClusterState, desired_state: Option<Aim>) -> Result<Self> {
+    pub fn new(cluster: ProviderConfig, state: ClusterState, desired_state: Option<DesiredCloudState>) -> Result<Self> {
         let settings = cluster.spec.provider.cloud().context("the cluster's provider is not a cloud")?.clone();
         // Load balancers and NAT gateways take minutes to create, and count against the concurrency limit meanwhile.
-        let limits = Limits { concurrency: 16, deadline: Duration::from_secs(20 * 60), ..Limits::default() };
+        let limits = CallLimits { concurrency: 16, timeout: Duration::from_secs(20 * 60), ..CallLimits::default() };
         let cloud = C::new(&cluster.spec, &cluster.id)?;
         Ok(Self { cloud, cluster, settings, state, desired_state, limits, view: Mutex::default() })
     }
 
-    fn desired_state(&self) -> Result<&Aim> {
+    fn desired_state(&self) -> Result<&DesiredCloudState> {
         self.desired_state.as_ref().context("there is no spec to compare the cloud with")
     }
 
@@ -95,7 +98,7 @@ impl<C: Cloud> Driver<C> {
         lock(&self.view).as_mut().map(read).context("the cloud has not been observed yet")
     }
 
-    fn observed(&self) -> Result<Arc<Vec<Observed<C::Outputs>>>> {
+    fn observed(&self) -> Result<Arc<Vec<ObservedResource<C::Outputs>>>> {
         self.with_view(|view| view.observed.clone())
     }
 
@@ -138,18 +141,23 @@ impl<C: Cloud> Driver<C> {
 }
 
 #[async_trait]
-impl<C: Cloud> Provider for Driver<C> {
+impl<C: Cloud> MachineProvider for CloudDriver<C> {
     async fn survey(&self) -> Result<Survey> {
         self.compare().await
     }
 
-    async fn create(&self, survey: &Survey, _: &BTreeMap<String, Contents>, progress: Arc<dyn Progress>) -> Result<()> {
-        self.build(survey, progress).await?;
+    async fn create(
+        &self,
+        survey: &Survey,
+        _: &BTreeMap<String, NodePreload>,
+        progress: Arc<dyn Progress>,
+    ) -> Result<()> {
+        self.create_resources(survey, progress).await?;
         self.await_machines(survey).await?;
         self.save_state_with_host_keys().await
     }
 
-    async fn remove(&self, place: &Place) -> Result<Vec<String>> {
+    async fn remove(&self, place: &NodeEndpoint) -> Result<Vec<String>> {
         self.remove_machine(&place.node.name).await
     }
 
@@ -157,15 +165,15 @@ impl<C: Cloud> Provider for Driver<C> {
         self.remove_all().await
     }
 
-    fn machine(&self, place: &Place) -> Result<Arc<dyn Machine>> {
+    fn machine(&self, place: &NodeEndpoint) -> Result<Arc<dyn Machine>> {
         Ok(self.ssh()?.machine(&place.node.name))
     }
 
-    fn api_endpoint(&self, _: &Place) -> Option<String> {
+    fn api_endpoint(&self, _: &NodeEndpoint) -> Option<String> {
         self.inventory().api_host.clone()
     }
 
-    fn other_names(&self, _: &Place) -> Vec<String> {
+    fn extra_api_names(&self, _: &NodeEndpoint) -> Vec<String> {
         self.inventory().other_api_hosts.clone()
     }
 
@@ -175,30 +183,30 @@ impl<C: Cloud> Provider for Driver<C> {
 }
 
 #[async_trait]
-impl<C: Cloud> Infrastructure for Driver<C> {
-    async fn locate(&self) -> Result<()> {
+impl<C: Cloud> Infrastructure for CloudDriver<C> {
+    async fn observe_machines(&self) -> Result<()> {
         self.load_state().await?;
         self.observe_cloud().await
     }
 
-    async fn build(&self, survey: &Survey, progress: Arc<dyn Progress>) -> Result<()> {
+    async fn create_resources(&self, survey: &Survey, progress: Arc<dyn Progress>) -> Result<()> {
         self.create_and_update(survey, &*progress).await
     }
 
-    async fn tidy(&self, progress: Arc<dyn Progress>) -> Result<()> {
+    async fn delete_unused_resources(&self, progress: Arc<dyn Progress>) -> Result<()> {
         self.delete_unneeded(&*progress).await
     }
 
-    fn site(&self) -> CloudSite {
+    fn cloud_facts(&self) -> CloudFacts {
         let secrets = self.with_view(|view| view.state.secrets.clone()).unwrap_or_default();
-        CloudSite { id: self.cluster.id.clone(), facts: self.inventory().facts.clone(), secrets }
+        CloudFacts { id: self.cluster.id.clone(), values: self.inventory().facts.clone(), secrets }
     }
 
     fn provider_id(&self, node: &str) -> Option<String> {
         Some(self.instance(node)?.provider_id)
     }
 
-    fn node_called(&self, name: &str) -> Option<String> {
+    fn resolve_node_name(&self, name: &str) -> Option<String> {
         let find = |view: &mut CloudView<_>| {
             Some(view.state.choices.slots.iter().find(|slot| slot.node.name == name)?.name.clone())
         };
@@ -206,36 +214,36 @@ impl<C: Cloud> Infrastructure for Driver<C> {
     }
 
     fn join_authority(&self) -> Option<Authority> {
-        if !C::HAS_GROUPS {
+        if !C::HAS_SCALING_GROUPS {
             return None;
         }
         self.with_view(|view| view.state.join_authority.clone()).ok()
     }
 
-    fn groups(&self) -> Groups {
+    fn groups(&self) -> ScalingGroups {
         groups::from_inventory(&self.cluster.spec, &self.inventory())
     }
 
-    async fn groups_now(&self) -> Result<Groups> {
+    async fn refresh_groups(&self) -> Result<ScalingGroups> {
         self.take_inventory().await?;
         Ok(self.groups())
     }
 
-    async fn detach(&self, member: &Member) -> Result<()> {
+    async fn detach(&self, member: &ScalingGroupMember) -> Result<()> {
         let name = &member.place.node.name;
         let Some(instance) = self.instance(name) else { return Ok(()) };
         let detached = retrying(&self.limits, || self.cloud.detach(&instance)).await;
         detached.with_context(|| format!("cannot detach {name} from its scaling group"))
     }
 
-    async fn terminate(&self, member: &Member, shrink: bool) -> Result<()> {
+    async fn terminate(&self, member: &ScalingGroupMember, shrink: bool) -> Result<()> {
         let name = &member.place.node.name;
         let Some(instance) = self.instance(name) else { return Ok(()) };
         let terminated = retrying(&self.limits, || self.cloud.terminate(&instance, shrink)).await;
         terminated.with_context(|| format!("cannot terminate {name}"))
     }
 
-    async fn adopt_volumes(&self, former: Names<'_>) -> Result<Vec<String>> {
+    async fn adopt_volumes(&self, former: CloudNames<'_>) -> Result<Vec<String>> {
         let adopted = retrying(&self.limits, || self.cloud.adopt_volumes(former)).await;
         adopted.context("cannot hand the former cluster's volumes over to this one")
     }

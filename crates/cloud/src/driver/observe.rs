@@ -7,12 +7,12 @@ use anyhow::Result;
 use keelyard_engine::{observe, retrying};
 use keelyard_spec::Role;
 
-use super::{CloudView, Driver};
+use super::{CloudDriver, CloudView};
 use crate::ssh::{SshSessions, SshTarget};
 use crate::state::CloudState;
 use crate::{Cloud, CloudInstance, CloudInventory, Slot, lock};
 
-impl<C: Cloud> Driver<C> {
+impl<C: Cloud> CloudDriver<C> {
     /// Loads the cloud's state document on the first call. A cluster that has none gets new keys.
     pub(super) async fn load_state(&self) -> Result<()> {
         if lock(&self.view).is_some() {

@@ -6,27 +6,27 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use keelyard_engine::{Action, Resource, plan, retrying};
-use keelyard_provider::{Place, Survey};
-use keelyard_spec::Node;
+use keelyard_provider::{NodeEndpoint, Survey};
+use keelyard_spec::DesiredNode;
 
-use super::{Driver, groups};
-use crate::{Choices, Cloud, Design, ResourceChanges, Slot};
+use super::{CloudDriver, groups};
+use crate::{Cloud, CloudChoices, CloudDesign, ResourceChanges, Slot};
 
 /// Each probe is an `ssh` process on the operator's machine.
 const MAX_SSH_PROBES: usize = 32;
 
-impl<C: Cloud> Driver<C> {
+impl<C: Cloud> CloudDriver<C> {
     /// The spec's single machines, in the spec's order.
-    fn single_machines(&self) -> Vec<Node> {
-        Choices::default().nodes_without_slots(&self.cluster.spec, C::HAS_GROUPS)
+    fn single_machines(&self) -> Vec<DesiredNode> {
+        CloudChoices::default().nodes_without_slots(&self.cluster.spec, C::HAS_SCALING_GROUPS)
     }
 
-    fn known_node(&self, name: &str) -> Option<&Place> {
-        self.cluster.known.iter().find(|known| known.node.name == name)
+    fn known_node(&self, name: &str) -> Option<&NodeEndpoint> {
+        self.cluster.known_nodes.iter().find(|known| known.node.name == name)
     }
 
     /// The stored choices, without those that the spec no longer needs.
-    pub(super) async fn retained_choices(&self) -> Result<Choices> {
+    pub(super) async fn retained_choices(&self) -> Result<CloudChoices> {
         self.load_state().await?;
         let mut choices = self.with_view(|view| view.state.choices.clone())?;
         let wanted = self.single_machines();
@@ -52,24 +52,24 @@ impl<C: Cloud> Driver<C> {
     }
 
     /// With `never_shrink`, no scaling group gets smaller than it is now.
-    pub(super) fn design(&self, never_shrink: bool) -> Result<Design> {
+    pub(super) fn design(&self, never_shrink: bool) -> Result<CloudDesign> {
         let desired_state = self.desired_state()?;
         let state = self.with_view(|view| view.state.clone())?;
         let by_node = BTreeMap::from_iter(state.choices.slots.iter().map(|slot| (&slot.node.name, slot)));
-        let slot = |node: &Node| {
+        let slot = |node: &DesiredNode| {
             let slot = by_node.get(&node.name).copied();
             slot.cloned().with_context(|| format!("no address or zone was chosen for {}", node.name))
         };
         let slots = self.single_machines().iter().map(slot).collect::<Result<_>>()?;
-        let sizes = if C::HAS_GROUPS {
+        let sizes = if C::HAS_SCALING_GROUPS {
             groups::sizes(&self.cluster.spec, &self.inventory().group_sizes, never_shrink)
         } else {
             BTreeMap::new()
         };
-        Ok(Design {
+        Ok(CloudDesign {
             id: self.cluster.id.clone(),
             blueprint: desired_state.blueprint.clone(),
-            choices: Choices { slots, ..state.choices },
+            choices: CloudChoices { slots, ..state.choices },
             authorized_keys: [&[state.ssh_key.public], &self.settings.ssh.authorized_keys[..]].concat(),
             join_ca: state.join_authority.cert,
             service_account_key: desired_state.service_account_key.clone(),
@@ -82,25 +82,25 @@ impl<C: Cloud> Driver<C> {
         self.load_state().await?;
         let ((), cannot_launch) = tokio::try_join!(self.resolve_and_observe(), self.pools_whose_image_is_gone())?;
         // A run that connects to no machine cannot drain one, so it leaves out deletions and replacements.
-        let cannot_drain = desired_state.founded && desired_state.only_infrastructure;
+        let cannot_drain = desired_state.initialized && desired_state.only_infrastructure;
         let design = self.design(cannot_drain)?;
         let resources = C::resources(&design)?;
         let observed = self.observed()?;
         let work = plan(&resources, &observed, &self.cluster.id)?;
         let mut survey = Survey { changes: work.plan().changes.clone(), cannot_launch, ..Survey::default() };
-        if cannot_drain || !desired_state.is_whole {
+        if cannot_drain || !desired_state.has_all_addons {
             survey.changes.retain(|change| change.action != Action::Delete && !work.held().contains(&change.key()));
         }
 
         for slot in &design.choices.slots {
-            let node = Node { name: slot.name.clone(), ..slot.node.clone() };
-            let mut endpoint = Place { node, address: slot.address, ssh_ports: Vec::new() };
-            if desired_state.founded && work.held().contains(&C::machine_key(slot)) {
+            let node = DesiredNode { name: slot.name.clone(), ..slot.node.clone() };
+            let mut endpoint = NodeEndpoint { node, address: slot.address, ssh_ports: Vec::new() };
+            if desired_state.initialized && work.held().contains(&C::machine_key(slot)) {
                 // The machine keeps its present architecture until it is replaced.
                 if let Some(known) = self.known_node(&slot.name) {
                     endpoint = known.clone();
                 }
-                if desired_state.is_whole && !self.is_managed_by_terraform() {
+                if desired_state.has_all_addons && !self.is_managed_by_terraform() {
                     survey.outdated.insert(slot.name.clone());
                 }
             }
@@ -109,10 +109,10 @@ impl<C: Cloud> Driver<C> {
                 let cause = format!("its address {} was released, and the cloud will not give it back", known.address);
                 survey.unreachable.insert(slot.name.clone(), cause);
             }
-            survey.places.push(endpoint);
+            survey.node_endpoints.push(endpoint);
         }
         survey.warnings.extend(self.inventory().warnings.iter().cloned());
-        if desired_state.is_whole && !desired_state.only_infrastructure {
+        if desired_state.has_all_addons && !desired_state.only_infrastructure {
             let secrets = self.with_view(|view| view.state.secrets.clone())?;
             survey.warnings.extend(retrying(&self.limits, || self.cloud.check_secrets(&secrets)).await?);
         }
@@ -130,13 +130,13 @@ impl<C: Cloud> Driver<C> {
     }
 
     /// etcd and Kubernetes know a node by the address with which it joined, so it keeps that until it is replaced.
-    fn endpoint_before_address_was_lost(&self, slot: &Slot) -> Result<Option<&Place>> {
+    fn endpoint_before_address_was_lost(&self, slot: &Slot) -> Result<Option<&NodeEndpoint>> {
         let desired_state = self.desired_state()?;
-        let has_joined = desired_state.founded && !desired_state.joining.contains(&slot.name);
+        let has_joined = desired_state.initialized && !desired_state.joining.contains(&slot.name);
         if !has_joined || !self.inventory().chosen_addresses.contains_key(&slot.node.name) {
             return Ok(None);
         }
-        Ok(self.cluster.known.iter().find(|known| known.node.name == slot.name && known.address != slot.address))
+        Ok(self.cluster.known_nodes.iter().find(|known| known.node.name == slot.name && known.address != slot.address))
     }
 
     /// Until the next observation, members count as outdated if the planned changes will make them so.
@@ -161,11 +161,11 @@ impl<C: Cloud> Driver<C> {
         let desired_state = self.desired_state()?;
         let ssh = self.ssh()?;
         let names: BTreeSet<_> =
-            survey.places.iter().chain(&self.cluster.known).map(|endpoint| &endpoint.node.name).collect();
+            survey.node_endpoints.iter().chain(&self.cluster.known_nodes).map(|endpoint| &endpoint.node.name).collect();
         let mut probes = Vec::new();
         for name in names {
             let has_joined =
-                desired_state.founded && !desired_state.joining.contains(name) && self.known_node(name).is_some();
+                desired_state.initialized && !desired_state.joining.contains(name) && self.known_node(name).is_some();
             if !has_joined || !self.is_running(name) {
                 survey.absent.insert(name.clone());
             } else if !desired_state.only_infrastructure {

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use keelyard_spec::Spec;
 
-use super::Driver;
-use crate::{Choices, Cloud, Slot};
+use super::CloudDriver;
+use crate::{Cloud, CloudChoices, Slot};
 
-impl<C: Cloud> Driver<C> {
+impl<C: Cloud> CloudDriver<C> {
     /// A slot gets its new zone while it has no machine: before the first is created, or once `replace` has terminated
     /// one.
     pub(super) fn move_empty_slots(&self) -> Result<()> {
@@ -41,7 +41,7 @@ fn former_zone<'s>(spec: &Spec, slot: &'s Slot) -> Option<&'s String> {
     slot.zone.as_ref().filter(|zone| !pool.zones.contains(zone))
 }
 
-fn move_slots(spec: &Spec, choices: &mut Choices, is_empty: impl Fn(&Slot) -> bool) {
+fn move_slots(spec: &Spec, choices: &mut CloudChoices, is_empty: impl Fn(&Slot) -> bool) {
     for index in 0..choices.slots.len() {
         let slot = &choices.slots[index];
         if former_zone(spec, slot).is_some()
@@ -55,7 +55,7 @@ fn move_slots(spec: &Spec, choices: &mut Choices, is_empty: impl Fn(&Slot) -> bo
 
 #[cfg(test)]
 mod tests {
-    use keelyard_spec::{Context, SourceFile};
+    use keelyard_spec::{SourceFile, SpecContext};
 
     use super::*;
 
@@ -63,8 +63,8 @@ mod tests {
     fn only_a_slot_without_a_machine_leaves_a_former_zone() {
         let text = "{name: a, provider: {gce: {project: shop-prod, region: us-east1, zones: [us-east1-c, us-east1-d]}},\
                     firewall: {sshAccess: [192.0.2.0/24]}, pools: [{name: c, role: control-plane, count: 3}]}";
-        let spec = keelyard_spec::parse(&SourceFile::new("a", text), &Context::new("/", "/"), None).unwrap().spec;
-        let mut choices = Choices::default();
+        let spec = keelyard_spec::parse(&SourceFile::new("a", text), &SpecContext::new("/", "/"), None).unwrap().spec;
+        let mut choices = CloudChoices::default();
         for (node, zone) in spec.nodes().into_iter().zip(["us-east1-b", "us-east1-c", "us-east1-b"]) {
             let name = node.name.clone();
             choices.slots.push(Slot { node, name, zone: Some(zone.to_owned()), address: [10, 0, 0, 1].into() });

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use keelyard_engine::{Inputs, Key, Observed};
+use keelyard_engine::{ObservedResource, ResourceInputs, ResourceKey};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -51,7 +51,7 @@ impl<K: ResourceKind> Existing<K> {
 #[derive(Clone, Debug, Serialize)]
 pub struct PreExisting {
     #[serde(skip)]
-    pub key: Key,
+    pub key: ResourceKey,
 }
 
 impl PreExisting {
@@ -83,13 +83,13 @@ impl Outputs {
     }
 
     /// The resources of one kind among those that were observed.
-    pub fn all<K: ResourceKind>(observed: &[Observed<Self>]) -> impl Iterator<Item = &Existing<K>> {
+    pub fn all<K: ResourceKind>(observed: &[ObservedResource<Self>]) -> impl Iterator<Item = &Existing<K>> {
         observed.iter().filter_map(|item| item.outputs.get())
     }
 }
 
 /// The resources that [`ResourceKind::depends_on`] names.
-pub struct Dependencies<'a>(pub &'a Inputs<Outputs>);
+pub struct Dependencies<'a>(pub &'a ResourceInputs<Outputs>);
 
 impl<'a> Dependencies<'a> {
     /// Unlike [`Self::get`], this also finds a [`PreExisting`] resource.
@@ -97,7 +97,7 @@ impl<'a> Dependencies<'a> {
         self.id_of(&K::key(name))
     }
 
-    pub fn id_of(&self, key: &Key) -> Result<&'a str> {
+    pub fn id_of(&self, key: &ResourceKey) -> Result<&'a str> {
         Ok(self.0.get(key)?.id())
     }
 
@@ -112,10 +112,10 @@ impl<'a> Dependencies<'a> {
 }
 
 /// The existing resources that Terraform should import.
-pub struct Imports<'a>(BTreeMap<&'a Key, &'a Outputs>);
+pub struct Imports<'a>(BTreeMap<&'a ResourceKey, &'a Outputs>);
 
 impl<'a> Imports<'a> {
-    pub fn new(observed: &'a [Observed<Outputs>]) -> Self {
+    pub fn new(observed: &'a [ObservedResource<Outputs>]) -> Self {
         Self(observed.iter().map(|item| (&item.key, &item.outputs)).collect())
     }
 
@@ -129,7 +129,7 @@ impl<'a> Imports<'a> {
 pub struct FoundResources {
     cluster_id: String,
     names_by_id: HashMap<String, String>,
-    observed: Vec<Observed<Outputs>>,
+    observed: Vec<ObservedResource<Outputs>>,
 }
 
 impl FoundResources {
@@ -153,13 +153,13 @@ impl FoundResources {
         let fields = serde_json::to_value(&resource).with_context(|| format!("cannot write {key} as JSON"))?;
         debug_assert_eq!(unknown_field::<K>(&fields), None, "{} lists a field that it does not have", K::KIND);
         self.reserve_name(&handle.id, &key.name);
-        self.observed.push(Observed {
+        self.observed.push(ObservedResource {
             key,
             owner,
             fields,
             depends_on: resource.depends_on(),
-            disturbs: resource.node().map(str::to_owned).into_iter().collect(),
-            lent: false,
+            disrupted_nodes: resource.node().map(str::to_owned).into_iter().collect(),
+            pre_existing: false,
             outputs: Outputs::new(resource, handle),
         });
         Ok(())
@@ -168,13 +168,13 @@ impl FoundResources {
     /// Adds the counterpart of [`PreExisting::new`].
     pub fn add_pre_existing<K: ResourceKind>(&mut self, name: &str, id: &str) {
         self.reserve_name(id, name);
-        self.observed.push(Observed {
+        self.observed.push(ObservedResource {
             key: K::key(name),
             owner: None,
             fields: Value::Null,
             depends_on: Vec::new(),
-            disturbs: Vec::new(),
-            lent: true,
+            disrupted_nodes: Vec::new(),
+            pre_existing: true,
             outputs: Outputs { id: id.to_owned(), existing: None },
         });
     }
@@ -198,7 +198,7 @@ impl FoundResources {
         Outputs::all(&self.observed)
     }
 
-    pub fn into_observed(self) -> Vec<Observed<Outputs>> {
+    pub fn into_observed(self) -> Vec<ObservedResource<Outputs>> {
         self.observed
     }
 }

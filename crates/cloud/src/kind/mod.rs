@@ -6,7 +6,7 @@ mod resources;
 mod tests;
 
 use anyhow::{Result, anyhow};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::Serialize;
 
 pub use self::existing::{Dependencies, Existing, FoundResources, Handle, Imports, Outputs, PreExisting};
@@ -22,11 +22,11 @@ pub trait CloudBackend: Send + Sync + Sized + 'static {
     fn cluster_id(&self) -> &str;
 
     /// Fetches all listings concurrently, in a number of calls that does not grow with the number of workers.
-    fn list(&self) -> impl Future<Output = Result<Self::Listing, Failure>> + Send;
+    fn list(&self) -> impl Future<Output = Result<Self::Listing, ProviderError>> + Send;
 
     /// Reclassifies the failure of any [`ResourceKind::create`] or [`ResourceKind::update`]. A cloud whose creations
-    /// are not idempotent turns each transient failure into [`Failure::Uncertain`] here.
-    fn classify_write_failure(failure: Failure) -> Failure {
+    /// are not idempotent turns each transient failure into [`ProviderError::Uncertain`] here.
+    fn classify_write_failure(failure: ProviderError) -> ProviderError {
         failure
     }
 }
@@ -57,15 +57,15 @@ pub trait ResourceKind: Clone + Serialize + Send + Sync + 'static {
     /// Whether the resource stays until the cluster is deleted, even if the spec no longer needs it.
     const IS_KEPT_WHEN_UNUSED: bool = false;
 
-    fn key(name: &str) -> Key {
-        Key::new(Self::KIND, name)
+    fn key(name: &str) -> ResourceKey {
+        ResourceKey::new(Self::KIND, name)
     }
 
     /// The `name` in plans, which is unique among the cluster's resources of this kind.
     fn name(&self) -> String;
 
     /// The resources that must be created before this one, and deleted after it.
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         Vec::new()
     }
 
@@ -76,8 +76,8 @@ pub trait ResourceKind: Clone + Serialize + Send + Sync + 'static {
     }
 
     /// What happens to this resource when that dependency is replaced.
-    fn on_replaced(&self, _dependency: &Key) -> Effect {
-        Effect::Replace
+    fn on_replaced(&self, _dependency: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Replace
     }
 
     /// The name of the Node, if this is a single machine. Only the lifecycle may then start its replacement.
@@ -96,13 +96,13 @@ pub trait ResourceKind: Clone + Serialize + Send + Sync + 'static {
 
     /// Returns once what depends on the resource can be created.
     ///
-    /// It may fail with [`Failure::NotYet`] only before it has created anything. Whatever it sets after its first call
+    /// It may fail with [`ProviderError::NotYet`] only before it has created anything. Whatever it sets after its first call
     /// must be [`Self::UPDATABLE`], so that an update can finish an interrupted creation.
     fn create(
         &self,
         cloud: &Self::Cloud,
         dependencies: &Dependencies<'_>,
-    ) -> impl Future<Output = Result<Handle<Self::Attributes>, Failure>> + Send;
+    ) -> impl Future<Output = Result<Handle<Self::Attributes>, ProviderError>> + Send;
 
     /// Must be safe to repeat. A kind with nothing [`Self::UPDATABLE`] need not implement it.
     fn update(
@@ -110,7 +110,7 @@ pub trait ResourceKind: Clone + Serialize + Send + Sync + 'static {
         current: &Existing<Self>,
         _cloud: &Self::Cloud,
         _dependencies: &Dependencies<'_>,
-    ) -> impl Future<Output = Result<Handle<Self::Attributes>, Failure>> + Send {
+    ) -> impl Future<Output = Result<Handle<Self::Attributes>, ProviderError>> + Send {
         let result = match Self::UPDATABLE {
             [] => Ok(current.handle()),
             _ => Err(anyhow!("keelyard cannot update a {}", Self::KIND).into()),
@@ -119,7 +119,7 @@ pub trait ResourceKind: Clone + Serialize + Send + Sync + 'static {
     }
 
     /// Returns once the resource is gone, and succeeds if it was gone already.
-    fn delete(current: &Existing<Self>, cloud: &Self::Cloud) -> impl Future<Output = Result<(), Failure>> + Send;
+    fn delete(current: &Existing<Self>, cloud: &Self::Cloud) -> impl Future<Output = Result<(), ProviderError>> + Send;
 
     /// Adds the resource's Terraform blocks. `import` is given if Terraform is to take over what exists.
     ///
@@ -129,14 +129,14 @@ pub trait ResourceKind: Clone + Serialize + Send + Sync + 'static {
 }
 
 /// What it takes to change the field at this dotted path. No kind can override this rule.
-pub fn effect_of_change<K: ResourceKind>(resource: &K, path: &str) -> Effect {
+pub fn effect_of_change<K: ResourceKind>(resource: &K, path: &str) -> ChangeEffect {
     let is_among = |fields: &[&str]| fields.iter().any(|field| is_within(path, field));
     if is_among(K::IGNORED) || resource.leaves_to_cloud(path) {
-        Effect::Nothing
+        ChangeEffect::Nothing
     } else if is_among(K::UPDATABLE) {
-        Effect::Update
+        ChangeEffect::Update
     } else {
-        Effect::Replace
+        ChangeEffect::Replace
     }
 }
 

@@ -1,6 +1,6 @@
 //! The macro that combines a cloud's kinds into the resource type and the provider that the engine takes.
 
-/// Defines the enum `Resource` of a cloud's kinds, and implements [`keelyard_engine::Provider`] for the cloud.
+/// Defines the enum `Resource` of a cloud's kinds, and implements [`keelyard_engine::ResourceProvider`] for the cloud.
 ///
 /// Write `resources!(Aws: Vpc, Subnet, Instance)`. The kinds are read in the order in which they are listed.
 #[macro_export]
@@ -52,7 +52,7 @@ macro_rules! resources {
         }
 
         impl ::keelyard_engine::Resource for Resource {
-            fn key(&self) -> ::keelyard_engine::Key {
+            fn key(&self) -> ::keelyard_engine::ResourceKey {
                 match self {
                     Self::PreExisting(resource) => resource.key.clone(),
                     $(Self::$kind(resource) => {
@@ -61,23 +61,23 @@ macro_rules! resources {
                 }
             }
 
-            fn depends_on(&self) -> Vec<::keelyard_engine::Key> {
+            fn depends_on(&self) -> Vec<::keelyard_engine::ResourceKey> {
                 match self {
                     Self::PreExisting(_) => Vec::new(),
                     $(Self::$kind(resource) => $crate::ResourceKind::depends_on(resource)),+
                 }
             }
 
-            fn on_change(&self, path: &str) -> ::keelyard_engine::Effect {
+            fn on_change(&self, path: &str) -> ::keelyard_engine::ChangeEffect {
                 match self {
-                    Self::PreExisting(_) => ::keelyard_engine::Effect::Nothing,
+                    Self::PreExisting(_) => ::keelyard_engine::ChangeEffect::Nothing,
                     $(Self::$kind(resource) => $crate::effect_of_change(resource, path)),+
                 }
             }
 
-            fn on_replaced(&self, dependency: &::keelyard_engine::Key) -> ::keelyard_engine::Effect {
+            fn on_replaced(&self, dependency: &::keelyard_engine::ResourceKey) -> ::keelyard_engine::ChangeEffect {
                 match self {
-                    Self::PreExisting(_) => ::keelyard_engine::Effect::Nothing,
+                    Self::PreExisting(_) => ::keelyard_engine::ChangeEffect::Nothing,
                     $(Self::$kind(resource) => $crate::ResourceKind::on_replaced(resource, dependency)),+
                 }
             }
@@ -89,7 +89,7 @@ macro_rules! resources {
                 kinds.contains(&(kind, true))
             }
 
-            fn is_lent(&self) -> bool {
+            fn is_pre_existing(&self) -> bool {
                 matches!(self, Self::PreExisting(_))
             }
 
@@ -97,7 +97,7 @@ macro_rules! resources {
                 self.node().is_some()
             }
 
-            fn disturbs(&self, action: ::keelyard_engine::Action) -> Vec<String> {
+            fn disrupted_nodes(&self, action: ::keelyard_engine::Action) -> Vec<String> {
                 use ::keelyard_engine::Action;
                 match (self.node(), action) {
                     (Some(node), Action::Replace | Action::Delete) => vec![node.to_owned()],
@@ -108,13 +108,13 @@ macro_rules! resources {
 
         // Each kind's future is boxed, so that a call does not take as much stack as the largest of them.
         #[::async_trait::async_trait]
-        impl ::keelyard_engine::Provider for $cloud {
+        impl ::keelyard_engine::ResourceProvider for $cloud {
             type Resource = Resource;
             type Outputs = $crate::Outputs;
 
             async fn observe(
                 &self,
-            ) -> ::std::result::Result<Vec<::keelyard_engine::Observed<$crate::Outputs>>, ::keelyard_engine::Failure> {
+            ) -> ::std::result::Result<Vec<::keelyard_engine::ObservedResource<$crate::Outputs>>, ::keelyard_engine::ProviderError> {
                 let listing = Box::pin($crate::CloudBackend::list(self)).await?;
                 let mut found = $crate::FoundResources::new($crate::CloudBackend::cluster_id(self));
                 $(::anyhow::Context::with_context(
@@ -127,8 +127,8 @@ macro_rules! resources {
             async fn create(
                 &self,
                 desired: &Resource,
-                inputs: &::keelyard_engine::Inputs<$crate::Outputs>,
-            ) -> ::std::result::Result<$crate::Outputs, ::keelyard_engine::Failure> {
+                inputs: &::keelyard_engine::ResourceInputs<$crate::Outputs>,
+            ) -> ::std::result::Result<$crate::Outputs, ::keelyard_engine::ProviderError> {
                 let dependencies = $crate::Dependencies(inputs);
                 let result = match desired {
                     Resource::PreExisting(resource) => {
@@ -145,9 +145,9 @@ macro_rules! resources {
             async fn update(
                 &self,
                 desired: &Resource,
-                current: &::keelyard_engine::Observed<$crate::Outputs>,
-                inputs: &::keelyard_engine::Inputs<$crate::Outputs>,
-            ) -> ::std::result::Result<$crate::Outputs, ::keelyard_engine::Failure> {
+                current: &::keelyard_engine::ObservedResource<$crate::Outputs>,
+                inputs: &::keelyard_engine::ResourceInputs<$crate::Outputs>,
+            ) -> ::std::result::Result<$crate::Outputs, ::keelyard_engine::ProviderError> {
                 let dependencies = $crate::Dependencies(inputs);
                 $(if let (Resource::$kind(resource), Some(existing)) = (desired, current.outputs.get::<$kind>()) {
                     let handle = Box::pin($crate::ResourceKind::update(resource, existing, self, &dependencies)).await;
@@ -159,8 +159,8 @@ macro_rules! resources {
 
             async fn delete(
                 &self,
-                current: &::keelyard_engine::Observed<$crate::Outputs>,
-            ) -> ::std::result::Result<(), ::keelyard_engine::Failure> {
+                current: &::keelyard_engine::ObservedResource<$crate::Outputs>,
+            ) -> ::std::result::Result<(), ::keelyard_engine::ProviderError> {
                 $(if let Some(existing) = current.outputs.get::<$kind>() {
                     return Box::pin(<$kind as $crate::ResourceKind>::delete(existing, self)).await;
                 })+

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use anyhow::Result;
-use keelyard_engine::{Effect, Failure, Key, Limits, Provider, apply, plan};
+use keelyard_engine::{CallLimits, ChangeEffect, ProviderError, ResourceKey, ResourceProvider, apply, plan};
 use serde::Serialize;
 
 use crate::{
@@ -34,7 +34,7 @@ impl CloudBackend for Example {
         CLUSTER
     }
 
-    async fn list(&self) -> Result<Listing, Failure> {
+    async fn list(&self) -> Result<Listing, ProviderError> {
         Ok(lock(&self.0).clone())
     }
 }
@@ -64,13 +64,13 @@ impl ResourceKind for Network {
         listing.networks.iter().try_for_each(|(id, network)| found.add(network.clone(), Handle::new(id)))
     }
 
-    async fn create(&self, cloud: &Example, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, cloud: &Example, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let id = format!("net-{}", self.range);
         lock(&cloud.0).networks.insert(id.clone(), self.clone());
         Ok(Handle::new(id))
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Example) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Example) -> Result<(), ProviderError> {
         lock(&cloud.0).networks.remove(&current.id);
         Ok(())
     }
@@ -108,7 +108,7 @@ impl ResourceKind for Server {
         "one".to_owned()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![Network::key(&self.network)]
     }
 
@@ -128,7 +128,7 @@ impl ResourceKind for Server {
         &self,
         cloud: &Example,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle<ServerAttributes>, Failure> {
+    ) -> Result<Handle<ServerAttributes>, ProviderError> {
         let network_id = dependencies.id::<Network>(&self.network)?.to_owned();
         lock(&cloud.0).servers.insert("srv".to_owned(), (self.clone(), network_id.clone()));
         Ok(Handle::new("srv").with(ServerAttributes { network_id }))
@@ -139,13 +139,13 @@ impl ResourceKind for Server {
         current: &Existing<Self>,
         cloud: &Example,
         _: &Dependencies<'_>,
-    ) -> Result<Handle<ServerAttributes>, Failure> {
+    ) -> Result<Handle<ServerAttributes>, ProviderError> {
         let updated = Self { label: self.label, ..current.resource.clone() };
         lock(&cloud.0).servers.insert(current.id.clone(), (updated, current.attributes.network_id.clone()));
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Example) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Example) -> Result<(), ProviderError> {
         lock(&cloud.0).servers.remove(&current.id);
         Ok(())
     }
@@ -161,7 +161,7 @@ crate::resources!(Example: Network, Server);
 async fn converge(cloud: &Example, desired: &[Resource]) -> Vec<String> {
     let observed = cloud.observe().await.unwrap();
     let mut work = plan(desired, &observed, CLUSTER).unwrap();
-    let report = apply(cloud, &mut work, &Limits::default(), |_| {}).await.into_result().unwrap();
+    let report = apply(cloud, &mut work, &CallLimits::default(), |_| {}).await.into_result().unwrap();
     let observed = cloud.observe().await.unwrap();
     assert!(plan(desired, &observed, CLUSTER).unwrap().plan().is_empty());
     report.done.iter().map(ToString::to_string).collect()
@@ -175,16 +175,16 @@ fn cluster(range: &'static str, label: &'static str) -> [Resource; 2] {
 fn a_field_that_is_not_listed_replaces_the_resource() {
     let server = Server::default();
     for (path, expected) in [
-        ("label", Effect::Update),
-        ("label.part", Effect::Update),
-        ("labelColor", Effect::Replace),
-        ("network", Effect::Replace),
-        ("description", Effect::Nothing),
-        ("iops", Effect::Nothing),
+        ("label", ChangeEffect::Update),
+        ("label.part", ChangeEffect::Update),
+        ("labelColor", ChangeEffect::Replace),
+        ("network", ChangeEffect::Replace),
+        ("description", ChangeEffect::Nothing),
+        ("iops", ChangeEffect::Nothing),
     ] {
         assert_eq!(effect_of_change(&server, path), expected, "{path}");
     }
-    assert_eq!(effect_of_change(&Server { iops: Some(3000), ..server }, "iops"), Effect::Replace);
+    assert_eq!(effect_of_change(&Server { iops: Some(3000), ..server }, "iops"), ChangeEffect::Replace);
 }
 
 #[tokio::test]

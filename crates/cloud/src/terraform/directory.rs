@@ -23,7 +23,7 @@ struct ExportManifest {
 }
 
 /// A directory into which these files can be written without overwriting the user's work.
-pub struct Folder {
+pub struct ExportDirectory {
     root: PathBuf,
     previous: ExportManifest,
     files: BTreeMap<String, String>,
@@ -47,7 +47,7 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
-impl Folder {
+impl ExportDirectory {
     /// Changes nothing. `cluster` is the cluster's name.
     pub fn check(root: &Path, cluster: &str, id: &str, files: BTreeMap<String, String>) -> Result<Self> {
         let path = root.join(MANIFEST_FILE);

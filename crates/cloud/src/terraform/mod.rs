@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-pub use self::directory::Folder;
+pub use self::directory::ExportDirectory;
 pub use self::syntax::{Block, contains_expression, function_call, label, raw_expression};
 
 const HEADER: &str = "# Written by `keelyard render terraform`. Change the cluster's spec, not this file.\n";

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::lock::{Holder, Lock};
+use super::lock::{LockHolder, StateLock};
 
 /// Where state files are stored. Only `write` and `lock` create anything.
 #[async_trait]
@@ -19,8 +19,8 @@ pub(super) trait Backend: Send + Sync {
     /// Writes the same bytes to each file, in order.
     async fn write(&self, cluster: &str, files: &[String], bytes: Vec<u8>) -> Result<()>;
     async fn remove(&self, cluster: &str, file: &str) -> Result<()>;
-    async fn lock(&self, cluster: &str, holder: Holder) -> Result<Lock>;
-    async fn unlock(&self, cluster: &str) -> Result<Option<Holder>>;
+    async fn lock(&self, cluster: &str, holder: LockHolder) -> Result<StateLock>;
+    async fn unlock(&self, cluster: &str) -> Result<Option<LockHolder>>;
 }
 
 pub(super) async fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

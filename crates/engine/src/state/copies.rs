@@ -7,9 +7,9 @@
 
 use anyhow::Result;
 
-use super::document::Document;
+use super::document::StateDocument;
 use super::files::{copy_of, documents, replaced_of};
-use super::format::{self, Damaged, NewerFormat};
+use super::format::{self, DamagedDocument, NewerFormat};
 use super::secret;
 use super::store::ClusterState;
 
@@ -20,12 +20,12 @@ fn may_use_copy(error: &anyhow::Error, file: &[u8], copy: &[u8]) -> bool {
     }
     // A damaged age header looks like a wrong passphrase. An encrypted copy tells the two apart, since only the right
     // passphrase opens it. An unencrypted copy must never let a wrong passphrase bypass an encrypted file.
-    error.is::<Damaged>() || (secret::is_encrypted(file) && secret::is_encrypted(copy))
+    error.is::<DamagedDocument>() || (secret::is_encrypted(file) && secret::is_encrypted(copy))
 }
 
 impl ClusterState {
     /// A file that cannot be fetched is an error. The copy is not used then, because the file may be intact and newer.
-    pub(super) async fn read_or_recover<D: Document>(&self, file: &str) -> Result<Option<D>> {
+    pub(super) async fn read_or_recover<D: StateDocument>(&self, file: &str) -> Result<Option<D>> {
         let Some(content) = self.fetch(file).await? else { return self.read_copy_of_missing_file(file).await };
         match self.decode(file, &content).await {
             Ok(document) => {
@@ -38,7 +38,7 @@ impl ClusterState {
         }
     }
 
-    async fn read_copy_of_missing_file<D: Document>(&self, file: &str) -> Result<Option<D>> {
+    async fn read_copy_of_missing_file<D: StateDocument>(&self, file: &str) -> Result<Option<D>> {
         let Some(copy) = self.fetch(&copy_of(file)).await? else { return Ok(None) };
         // Another command may have written both for the first time since the file was found missing.
         if let Some(content) = self.fetch(file).await? {
@@ -49,7 +49,7 @@ impl ClusterState {
         Ok(Some(document))
     }
 
-    async fn read_copy_of_damaged_file<D: Document>(
+    async fn read_copy_of_damaged_file<D: StateDocument>(
         &self,
         file: &str,
         content: Vec<u8>,
@@ -65,14 +65,14 @@ impl ClusterState {
                 Ok(document)
             }
             // The copy may be intact, and need only its passphrase or a newer keelyard.
-            Err(copy_error) if error.is::<Damaged>() && !copy_error.is::<Damaged>() => {
+            Err(copy_error) if error.is::<DamagedDocument>() && !copy_error.is::<DamagedDocument>() => {
                 Err(copy_error.context(format!("{} is damaged, and its copy cannot be read", self.address(file))))
             }
             Err(_) => Err(error),
         }
     }
 
-    async fn decode<D: Document>(&self, file: &str, content: &[u8]) -> Result<D> {
+    async fn decode<D: StateDocument>(&self, file: &str, content: &[u8]) -> Result<D> {
         format::decode(&self.decrypt(file, content).await?, &self.address(file))
     }
 

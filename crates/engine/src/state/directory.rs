@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use fs_err::os::unix::fs::OpenOptionsExt;
 
 use super::backend::{Backend, blocking};
-use super::lock::{self, Holder, LOCK_FILE, Lock, Locked};
+use super::lock::{self, ClusterLocked, LOCK_FILE, LockHolder, StateLock};
 use crate::atomic::{TEMP_FILE_PREFIX, sync_directory, write_each_atomically};
 
 pub(super) struct DirectoryBackend {
@@ -68,13 +68,13 @@ impl Backend for DirectoryBackend {
         .await
     }
 
-    async fn lock(&self, cluster: &str, holder: Holder) -> Result<Lock> {
+    async fn lock(&self, cluster: &str, holder: LockHolder) -> Result<StateLock> {
         let root = self.root.clone();
         let cluster = cluster.to_owned();
-        blocking(move || Ok(Lock { _release_on_drop: Box::new(acquire(root, cluster, &holder)?) })).await
+        blocking(move || Ok(StateLock { _release_on_drop: Box::new(acquire(root, cluster, &holder)?) })).await
     }
 
-    async fn unlock(&self, cluster: &str) -> Result<Option<Holder>> {
+    async fn unlock(&self, cluster: &str) -> Result<Option<LockHolder>> {
         let root = self.root.clone();
         let cluster = cluster.to_owned();
         blocking(move || break_lock(&root, cluster)).await
@@ -157,7 +157,7 @@ impl Drop for DirectoryLockGuard {
     }
 }
 
-fn acquire(root: PathBuf, cluster: String, new_holder: &Holder) -> Result<DirectoryLockGuard> {
+fn acquire(root: PathBuf, cluster: String, new_holder: &LockHolder) -> Result<DirectoryLockGuard> {
     let directory = root.join(&cluster);
     let path = directory.join(LOCK_FILE);
     create_durably(&root)?;
@@ -176,7 +176,7 @@ fn acquire(root: PathBuf, cluster: String, new_holder: &Holder) -> Result<Direct
     Ok(DirectoryLockGuard { root, directory, flock })
 }
 
-fn break_lock(root: &Path, cluster: String) -> Result<Option<Holder>> {
+fn break_lock(root: &Path, cluster: String) -> Result<Option<LockHolder>> {
     let directory = root.join(&cluster);
     let path = directory.join(LOCK_FILE);
     if ignore_not_found(fs_err::metadata(root))?.is_none() {
@@ -188,20 +188,20 @@ fn break_lock(root: &Path, cluster: String) -> Result<Option<Holder>> {
     }
     let flock = Flock::try_acquire(&path)?;
     let holder = read_holder(&path)?;
-    if flock.is_none() && holder.as_ref().is_none_or(Holder::is_on_this_machine) {
+    if flock.is_none() && holder.as_ref().is_none_or(LockHolder::is_on_this_machine) {
         return Err(locked_error(cluster, holder));
     }
     remove_lock(&directory)?;
     Ok(holder)
 }
 
-fn read_holder(path: &Path) -> Result<Option<Holder>> {
+fn read_holder(path: &Path) -> Result<Option<LockHolder>> {
     lock::decode(&fs_err::read(path)?, &path.to_string_lossy())
 }
 
-fn locked_error(cluster: String, holder: Option<Holder>) -> anyhow::Error {
+fn locked_error(cluster: String, holder: Option<LockHolder>) -> anyhow::Error {
     match holder {
-        Some(holder) => Locked { cluster, is_running_here: holder.is_on_this_machine(), holder }.into(),
+        Some(holder) => ClusterLocked { cluster, is_running_here: holder.is_on_this_machine(), holder }.into(),
         None => anyhow!(
             "cluster {cluster} is locked by a running process that did not identify itself; wait for it to finish"
         ),

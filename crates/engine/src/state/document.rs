@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// A value that is stored once for each cluster.
-pub trait Document: Serialize + DeserializeOwned + Send + Sync {
+pub trait StateDocument: Serialize + DeserializeOwned + Send + Sync {
     /// The stem of the document's file name: lower-case letters, digits and dashes.
     const NAME: &'static str;
     /// The format's version. Raise it with any change that an older keelyard would misread.

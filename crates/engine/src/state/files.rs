@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::document::Document;
+use super::document::StateDocument;
 
 const STATE_SUFFIX: &str = ".state.json";
 const KEPT_SUFFIX: &str = ".kept.json";
@@ -10,7 +10,7 @@ const COPY_SUFFIX: &str = ".copy";
 /// The suffix of the content that a repair overwrote. keelyard never reads it, but an operator may need it.
 const REPLACED_SUFFIX: &str = ".replaced";
 
-pub(super) fn file_of<D: Document>() -> String {
+pub(super) fn file_of<D: StateDocument>() -> String {
     let suffix = if D::OUTLIVES_CLUSTER { KEPT_SUFFIX } else { STATE_SUFFIX };
     format!("{}{suffix}", D::NAME)
 }

@@ -6,19 +6,19 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::document::{Document, Envelope};
+use super::document::{Envelope, StateDocument};
 
 /// The secret documents that were released before envelopes were marked as secret.
 const UNMARKED_SECRETS: [&str; 4] = ["keys.state.json", "files.state.json", "cloud.state.json", "backup-key.kept.json"];
 
 /// A document cannot be read, and has no good copy. Find it with `error.is::<Damaged>()`.
 #[derive(Debug)]
-pub struct Damaged {
+pub struct DamagedDocument {
     pub address: String,
     pub cause: Option<String>,
 }
 
-impl Display for Damaged {
+impl Display for DamagedDocument {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} is damaged", self.address)?;
         if let Some(cause) = &self.cause {
@@ -28,7 +28,7 @@ impl Display for Damaged {
     }
 }
 
-impl std::error::Error for Damaged {}
+impl std::error::Error for DamagedDocument {}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{address} was written by a newer keelyard (format {found}; this one reads up to {known}); upgrade keelyard")]
@@ -38,7 +38,7 @@ pub(super) struct NewerFormat {
     known: u32,
 }
 
-pub(super) fn encode<D: Document>(document: &D) -> Result<Vec<u8>> {
+pub(super) fn encode<D: StateDocument>(document: &D) -> Result<Vec<u8>> {
     #[derive(Serialize)]
     struct MarkedEnvelope<'a, D> {
         version: u32,
@@ -52,11 +52,11 @@ pub(super) fn encode<D: Document>(document: &D) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub(super) fn decode<D: Document>(bytes: &[u8], address: &str) -> Result<D> {
+pub(super) fn decode<D: StateDocument>(bytes: &[u8], address: &str) -> Result<D> {
     let damaged = |error: &dyn Display| {
         // The parser's message is hidden for a secret document, because it may quote a value.
         let cause = if D::SECRET { None } else { Some(format!("{error:#}")) };
-        Damaged { address: address.to_owned(), cause }
+        DamagedDocument { address: address.to_owned(), cause }
     };
     let envelope: Value = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
     let found = envelope["version"].as_u64().unwrap_or_default();

@@ -26,7 +26,7 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], address: &str) -> Result
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holder {
+pub struct LockHolder {
     pub user: String,
     pub host: String,
     pub pid: u32,
@@ -34,7 +34,7 @@ pub struct Holder {
     pub since: Timestamp,
 }
 
-impl Holder {
+impl LockHolder {
     pub(super) fn this_process(command: &str) -> Self {
         let from_variable = |variable| std::env::var(variable).ok().filter(|name| !name.is_empty());
         let user = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(from_variable);
@@ -56,7 +56,7 @@ fn this_host() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for LockHolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { user, host, pid, command, since } = self;
         write!(f, "{user} on {host} (`{command}`, pid {pid}, since {since:.0})")
@@ -65,14 +65,14 @@ impl fmt::Display for Holder {
 
 /// Another command holds the lock. Find it with `error.downcast_ref::<Locked>()`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Locked {
+pub struct ClusterLocked {
     pub cluster: String,
-    pub holder: Holder,
+    pub holder: LockHolder,
     /// Whether the holder is known to be running. A holder on another machine cannot be probed.
     pub is_running_here: bool,
 }
 
-impl fmt::Display for Locked {
+impl fmt::Display for ClusterLocked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { cluster, holder, is_running_here } = self;
         write!(f, "cluster {cluster} is locked by {holder}; ")?;
@@ -84,15 +84,15 @@ impl fmt::Display for Locked {
     }
 }
 
-impl std::error::Error for Locked {}
+impl std::error::Error for ClusterLocked {}
 
 /// A cluster's lock, which is held until this is dropped.
 #[must_use = "the lock is released when this is dropped"]
-pub struct Lock {
+pub struct StateLock {
     pub(super) _release_on_drop: Box<dyn Send + Sync>,
 }
 
-impl fmt::Debug for Lock {
+impl fmt::Debug for StateLock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Lock")
     }

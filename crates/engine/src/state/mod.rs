@@ -11,9 +11,9 @@ mod lock;
 mod secret;
 mod store;
 
-pub use bucket::Bucket;
-pub use document::Document;
-pub use format::Damaged;
-pub use lock::{Holder, Lock, Locked};
+pub use bucket::StateBucket;
+pub use document::StateDocument;
+pub use format::DamagedDocument;
+pub use lock::{ClusterLocked, LockHolder, StateLock};
 pub use secret::PassphraseError;
-pub use store::{ClusterState, Store};
+pub use store::{ClusterState, StateStore};

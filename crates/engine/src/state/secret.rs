@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::backend::blocking;
 use super::files;
-use super::format::{self, Damaged};
+use super::format::{self, DamagedDocument};
 use super::store::ClusterState;
 
 /// scrypt uses 2 to the power of this many KiB of memory, which is 64 MiB.
@@ -46,7 +46,7 @@ fn decrypt(encrypted: &[u8], passphrase: Option<SecretString>, address: String) 
         DecryptError::ExcessiveWork { .. } | DecryptError::NoMatchingKeys | DecryptError::UnknownFormat => {
             anyhow!("{address} was not encrypted by this keelyard; replace it with the output of `age --decrypt`")
         }
-        _ => Damaged { address, cause: None }.into(),
+        _ => DamagedDocument { address, cause: None }.into(),
     })
 }
 
@@ -124,7 +124,7 @@ impl ClusterState {
                 let Some(content) = content.filter(|content| is_encrypted(content)) else { continue };
                 match self.decrypt(file, &content).await {
                     Ok(_) => return Ok(()),
-                    Err(error) if error.is::<Damaged>() => {}
+                    Err(error) if error.is::<DamagedDocument>() => {}
                     Err(error) => first_error = first_error.or(Some(error)),
                 }
             }

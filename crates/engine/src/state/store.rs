@@ -9,24 +9,24 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::Mutex;
 
 use super::backend::Backend;
-use super::bucket::{Bucket, BucketBackend};
+use super::bucket::{BucketBackend, StateBucket};
 use super::directory::DirectoryBackend;
-use super::document::Document;
+use super::document::StateDocument;
 use super::files::{self, file_of};
 use super::format;
-use super::lock::{Holder, Lock};
+use super::lock::{LockHolder, StateLock};
 
 type WarningListener = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// The state of any number of clusters.
 #[derive(Clone)]
-pub struct Store {
+pub struct StateStore {
     pub(super) backend: Arc<dyn Backend>,
     pub(super) passphrase: Option<SecretString>,
     listener: Option<WarningListener>,
 }
 
-impl Store {
+impl StateStore {
     /// Opens a directory, which need not exist yet. A leading `~` must already be expanded.
     pub fn open(location: impl AsRef<Path>) -> Result<Self> {
         let location = location.as_ref();
@@ -40,7 +40,7 @@ impl Store {
 
     /// Opens a bucket, without sending a request yet. A holder whose lock was broken is kept from writing only if it
     /// writes through the store that it took the lock from, or a clone of that store.
-    pub fn in_bucket(bucket: impl Bucket + 'static) -> Result<Self> {
+    pub fn in_bucket(bucket: impl StateBucket + 'static) -> Result<Self> {
         Ok(Self { backend: Arc::new(BucketBackend::new(Box::new(bucket))?), passphrase: None, listener: None })
     }
 
@@ -85,7 +85,7 @@ impl Store {
 /// One cluster's documents. Anyone may read; take the [`lock`](Self::lock) to write or remove.
 #[derive(Clone)]
 pub struct ClusterState {
-    pub(super) store: Store,
+    pub(super) store: StateStore,
     pub(super) name: String,
     /// The number of locks that are held through this value or a clone of it.
     locks_held: Arc<AtomicUsize>,
@@ -104,24 +104,24 @@ impl ClusterState {
     }
 
     /// Whether the document or its copy exists. Neither is opened, so no passphrase is needed.
-    pub async fn contains<D: Document>(&self) -> Result<bool> {
+    pub async fn contains<D: StateDocument>(&self) -> Result<bool> {
         let file = file_of::<D>();
         let copy = files::copy_of(&file);
         let stored = self.store.backend.files(&self.name).await?;
         Ok(stored.contains(&file) || stored.contains(&copy))
     }
 
-    /// The document, if it was ever written. The error may be a [`PassphraseError`](crate::PassphraseError) or [`Damaged`](crate::Damaged).
+    /// The document, if it was ever written. The error may be a [`PassphraseError`](crate::PassphraseError) or [`DamagedDocument`](crate::Damaged).
     ///
     /// If the file is damaged or missing, its copy is used, with a warning. While this value or a clone of it holds the
     /// lock, the read also repairs the file or its copy.
-    pub async fn read<D: Document>(&self) -> Result<Option<D>> {
+    pub async fn read<D: StateDocument>(&self) -> Result<Option<D>> {
         let _access = self.access.lock().await;
         self.read_or_recover(&file_of::<D>()).await
     }
 
     /// Writes the document atomically, and then its copy. The error may be a [`PassphraseError`](crate::PassphraseError).
-    pub async fn write<D: Document>(&self, document: &D) -> Result<()> {
+    pub async fn write<D: StateDocument>(&self, document: &D) -> Result<()> {
         let _access = self.access.lock().await;
         let mut bytes = format::encode(document)?;
         if D::SECRET {
@@ -134,7 +134,7 @@ impl ClusterState {
     }
 
     /// Removes the document and its copy, if they are there.
-    pub async fn remove<D: Document>(&self) -> Result<()> {
+    pub async fn remove<D: StateDocument>(&self) -> Result<()> {
         let _access = self.access.lock().await;
         // The main file is removed last, so that a killed removal leaves no copy that looks like that of a lost file.
         for file in files::all_files_of(&file_of::<D>()).iter().rev() {
@@ -143,19 +143,19 @@ impl ClusterState {
         Ok(())
     }
 
-    /// Takes the lock for `command`, such as `apply`, or fails at once with [`Locked`](crate::Locked).
-    pub async fn lock(&self, command: &str) -> Result<Lock> {
-        let lock = self.store.backend.lock(&self.name, Holder::this_process(command)).await?;
+    /// Takes the lock for `command`, such as `apply`, or fails at once with [`ClusterLocked`](crate::Locked).
+    pub async fn lock(&self, command: &str) -> Result<StateLock> {
+        let lock = self.store.backend.lock(&self.name, LockHolder::this_process(command)).await?;
         self.locks_held.fetch_add(1, Ordering::SeqCst);
         let counted = CountedLock { count: self.locks_held.clone(), _lock: lock };
         let _access = self.access.lock().await;
         self.restore_missing_files().await?;
-        Ok(Lock { _release_on_drop: Box::new(counted) })
+        Ok(StateLock { _release_on_drop: Box::new(counted) })
     }
 
-    /// Breaks the lock of a holder that is dead or on another machine, and returns that holder. Fails with [`Locked`](crate::Locked)
+    /// Breaks the lock of a holder that is dead or on another machine, and returns that holder. Fails with [`ClusterLocked`](crate::Locked)
     /// if the holder is running on this machine.
-    pub async fn unlock(&self) -> Result<Option<Holder>> {
+    pub async fn unlock(&self) -> Result<Option<LockHolder>> {
         self.store.backend.unlock(&self.name).await
     }
 
@@ -184,7 +184,7 @@ impl ClusterState {
 
 struct CountedLock {
     count: Arc<AtomicUsize>,
-    _lock: Lock,
+    _lock: StateLock,
 }
 
 impl Drop for CountedLock {

@@ -7,8 +7,8 @@ use tokio::time::{Instant, timeout};
 
 use crate::fake::*;
 
-fn not_yet(times: usize) -> impl Iterator<Item = Failure> {
-    (0..times).map(|_| Failure::NotYet { last_seen: "pending".into() })
+fn not_yet(times: usize) -> impl Iterator<Item = ProviderError> {
+    (0..times).map(|_| ProviderError::NotYet { last_seen: "pending".into() })
 }
 
 #[tokio::test(start_paused = true)]
@@ -19,7 +19,7 @@ async fn work_is_parallel_up_to_the_limit() {
         let start = Instant::now();
         // The apply is spawned, since callers need its future to be `Send`.
         let task = tokio::spawn(async move {
-            let limits = Limits { concurrency, ..Limits::default() };
+            let limits = CallLimits { concurrency, ..CallLimits::default() };
             apply(&FakeProvider::default(), &mut plan(&desired, &[], OWNER).unwrap(), &limits, |_| {}).await
         });
         assert_eq!((task.await.unwrap().done.len(), start.elapsed()), (6, CALL_DURATION * rounds));
@@ -98,17 +98,17 @@ async fn transient_failures_are_retried_with_exponential_backoff() {
     let mut events = Vec::new();
     fake.fail(
         "create vm",
-        not_yet(2).chain([Failure::Throttled { retry_after: CALL_DURATION * 30, reason: "slow down".into() }]),
+        not_yet(2).chain([ProviderError::Throttled { retry_after: CALL_DURATION * 30, reason: "slow down".into() }]),
     );
-    let record = |event: Event| {
+    let record = |event: ApplyEvent| {
         events.push(match event {
-            Event::Retrying { reason, after, .. } => format!("{reason} {after:?}"),
-            Event::Started(_) => "started".into(),
-            Event::Finished(_) => "finished".into(),
+            ApplyEvent::Retrying { reason, after, .. } => format!("{reason} {after:?}"),
+            ApplyEvent::Started(_) => "started".into(),
+            ApplyEvent::Finished(_) => "finished".into(),
             other => format!("{other:?}"),
         });
     };
-    apply(&fake, &mut plan(&desired, &[], OWNER).unwrap(), &Limits::default(), record).await.into_result().unwrap();
+    apply(&fake, &mut plan(&desired, &[], OWNER).unwrap(), &CallLimits::default(), record).await.into_result().unwrap();
     assert_eq!(events, ["started", "pending 100ms", "pending 200ms", "slow down 30s", "finished"]);
 }
 
@@ -121,7 +121,7 @@ async fn a_timeout_reports_the_last_failure() {
     let error = fake.run(&desired).await.into_result().unwrap_err();
     assert_eq!(error.to_string(), "cannot create vm vm: timed out after 600s; last seen: pending");
 
-    let short_timeout = Limits { deadline: CALL_DURATION / 4, ..Limits::default() };
+    let short_timeout = CallLimits { timeout: CALL_DURATION / 4, ..CallLimits::default() };
     let report = apply(&fake, &mut plan(&desired, &[], OWNER).unwrap(), &short_timeout, |_| {}).await;
     assert_eq!(report.failed[0].1.to_string(), "timed out after 250ms; last seen: no answer");
 }
@@ -130,7 +130,7 @@ async fn a_timeout_reports_the_last_failure() {
 async fn an_uncertain_call_is_not_made_twice() {
     let fake = FakeProvider::default();
     for call in ["create net", "delete net"] {
-        fake.fail(call, [Failure::Uncertain(anyhow!("connection reset"))]);
+        fake.fail(call, [ProviderError::Uncertain(anyhow!("connection reset"))]);
     }
     fake.run(&cluster()[..2]).await.into_result().unwrap();
     fake.run(&[]).await.into_result().unwrap();
@@ -142,7 +142,7 @@ async fn a_plan_can_be_applied_part_by_part() {
     let fake = FakeProvider::with(&[resource("old", &[])]).await;
     let desired = cluster();
     let observed = fake.observe().await.unwrap();
-    let limits = Limits::default();
+    let limits = CallLimits::default();
     let mut work = plan(&desired, &observed, OWNER).unwrap();
     let report = apply_only(&fake, &mut work, |change| change.name == "vm-1", &limits, |_| {}).await;
     assert_eq!((report.done.len(), names(&report.deferred)), (0, vec!["create vm-1".into()]));
@@ -157,7 +157,7 @@ async fn a_held_replacement_holds_back_those_that_need_it_until_released() {
     let fake = FakeProvider::with(&desired).await;
     desired[0].image = 1;
     let observed = fake.observe().await.unwrap();
-    let limits = Limits::default();
+    let limits = CallLimits::default();
     let mut work = plan(&desired, &observed, OWNER).unwrap();
     let report = apply(&fake, &mut work, &limits, |_| {}).await;
     assert_eq!(names(&report.deferred), ["replace net", "replace control", "replace vm"]);

@@ -11,7 +11,7 @@ use tempfile::{TempDir, tempdir};
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Nodes(u32);
 
-impl Document for Nodes {
+impl StateDocument for Nodes {
     const NAME: &'static str = "nodes";
     const VERSION: u32 = 1;
 }
@@ -19,7 +19,7 @@ impl Document for Nodes {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Token(String);
 
-impl Document for Token {
+impl StateDocument for Token {
     const NAME: &'static str = "token";
     const VERSION: u32 = 1;
     const SECRET: bool = true;
@@ -46,7 +46,7 @@ impl StateDirectory {
 
     fn open(&self, passphrase: Option<&str>) -> ClusterState {
         let warnings = self.warnings.clone();
-        let store = Store::open(&self.root).unwrap().with_passphrase(passphrase.map(Into::into));
+        let store = StateStore::open(&self.root).unwrap().with_passphrase(passphrase.map(Into::into));
         store.with_warnings_to(move |text| warnings.lock().unwrap().push(text.into())).cluster("demo").unwrap()
     }
 
@@ -136,7 +136,7 @@ async fn the_copy_is_not_used_for_a_newer_format_or_an_unreadable_file() {
     assert!(state.read::<Nodes>().await.unwrap_err().to_string().contains("newer keelyard"));
     fs::remove_file(directory.path(NODES)).unwrap();
     fs::create_dir(directory.path(NODES)).unwrap();
-    assert!(!state.read::<Nodes>().await.unwrap_err().is::<Damaged>());
+    assert!(!state.read::<Nodes>().await.unwrap_err().is::<DamagedDocument>());
     assert_eq!(directory.take_warnings(), "");
 }
 
@@ -147,9 +147,9 @@ async fn a_document_with_no_good_content_is_damaged_and_never_taken_for_unwritte
     state.write(&Nodes(1)).await.unwrap();
     directory.write(NODES, "{");
     directory.write(NODES_COPY, "");
-    assert!(state.read::<Nodes>().await.unwrap_err().is::<Damaged>());
+    assert!(state.read::<Nodes>().await.unwrap_err().is::<DamagedDocument>());
     fs::remove_file(directory.path(NODES)).unwrap();
-    assert!(state.read::<Nodes>().await.unwrap_err().is::<Damaged>());
+    assert!(state.read::<Nodes>().await.unwrap_err().is::<DamagedDocument>());
 }
 
 #[tokio::test]

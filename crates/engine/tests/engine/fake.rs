@@ -28,33 +28,33 @@ pub fn resource(name: &'static str, inside: &[&'static str]) -> FakeResource {
     FakeResource { name, inside: inside.into(), ..FakeResource::default() }
 }
 
-pub fn key(name: &str) -> Key {
-    Key::new(name.split('-').next().unwrap(), name)
+pub fn key(name: &str) -> ResourceKey {
+    ResourceKey::new(name.split('-').next().unwrap(), name)
 }
 
 impl Resource for FakeResource {
-    fn key(&self) -> Key {
+    fn key(&self) -> ResourceKey {
         key(self.name)
     }
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         self.inside.iter().chain(&self.uses).map(|name| key(name)).collect()
     }
-    fn on_change(&self, path: &str) -> Effect {
-        if matches!(path, "image" | "inside") { Effect::Replace } else { Effect::Update }
+    fn on_change(&self, path: &str) -> ChangeEffect {
+        if matches!(path, "image" | "inside") { ChangeEffect::Replace } else { ChangeEffect::Update }
     }
-    fn on_replaced(&self, dependency: &Key) -> Effect {
-        if self.inside.contains(&&*dependency.name) { Effect::Replace } else { Effect::Update }
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect {
+        if self.inside.contains(&&*dependency.name) { ChangeEffect::Replace } else { ChangeEffect::Update }
     }
     fn is_secret(&self, path: &str) -> bool {
         path == "login"
     }
-    fn is_lent(&self) -> bool {
+    fn is_pre_existing(&self) -> bool {
         self.name == "external"
     }
     fn is_replaced_by_lifecycle(&self) -> bool {
         self.name == "control"
     }
-    fn disturbs(&self, action: Action) -> Vec<String> {
+    fn disrupted_nodes(&self, action: Action) -> Vec<String> {
         if action >= Action::Replace { vec![self.name.into()] } else { Vec::new() }
     }
 }
@@ -65,7 +65,7 @@ pub struct FakeState {
     pub items: BTreeMap<usize, (FakeResource, String)>,
     pub log: Vec<String>,
     /// The failures to inject, by call. An uncertain failure is returned after the call has taken effect.
-    pub faults: BTreeMap<String, VecDeque<Failure>>,
+    pub faults: BTreeMap<String, VecDeque<ProviderError>>,
 }
 
 #[derive(Default)]
@@ -82,13 +82,13 @@ impl FakeProvider {
         self.0.lock().unwrap()
     }
 
-    pub fn fail(&self, call: &str, failures: impl IntoIterator<Item = Failure>) {
+    pub fn fail(&self, call: &str, failures: impl IntoIterator<Item = ProviderError>) {
         self.state().faults.insert(call.into(), failures.into_iter().collect());
     }
 
-    pub async fn run(&self, desired: &[FakeResource]) -> Report {
-        let observed = observe(self, &Limits::default()).await.unwrap();
-        apply(self, &mut plan(desired, &observed, OWNER).unwrap(), &Limits::default(), |_| {}).await
+    pub async fn run(&self, desired: &[FakeResource]) -> ApplyReport {
+        let observed = observe(self, &CallLimits::default()).await.unwrap();
+        apply(self, &mut plan(desired, &observed, OWNER).unwrap(), &CallLimits::default(), |_| {}).await
     }
 
     pub async fn plan(&self, desired: &[FakeResource]) -> Result<Vec<Change>, PlanError> {
@@ -96,11 +96,11 @@ impl FakeProvider {
     }
 
     /// The call takes effect halfway through its duration, so that a crash can come before or after the effect.
-    async fn call(&self, call: String, effect: impl FnOnce(&mut FakeState) -> usize) -> Result<usize, Failure> {
+    async fn call(&self, call: String, effect: impl FnOnce(&mut FakeState) -> usize) -> Result<usize, ProviderError> {
         tokio::time::sleep(CALL_DURATION / 2).await;
         let fault = self.state().faults.get_mut(&call).and_then(VecDeque::pop_front);
         let fault = match fault {
-            None | Some(Failure::Uncertain(_)) => fault,
+            None | Some(ProviderError::Uncertain(_)) => fault,
             Some(other) => return Err(other),
         };
         self.state().log.push(call);
@@ -111,7 +111,7 @@ impl FakeProvider {
 }
 
 impl FakeState {
-    fn put(&mut self, id: usize, resource: &FakeResource, inputs: &Inputs<usize>) -> usize {
+    fn put(&mut self, id: usize, resource: &FakeResource, inputs: &ResourceInputs<usize>) -> usize {
         let dependencies: Vec<usize> = resource.depends_on().iter().map(|key| *inputs.get(key).unwrap()).collect();
         assert!(
             dependencies.iter().all(|id| self.items.contains_key(id)),
@@ -124,11 +124,11 @@ impl FakeState {
 }
 
 #[async_trait]
-impl Provider for FakeProvider {
+impl ResourceProvider for FakeProvider {
     type Resource = FakeResource;
     type Outputs = usize;
 
-    async fn observe(&self) -> Result<Vec<Observed<usize>>, Failure> {
+    async fn observe(&self) -> Result<Vec<ObservedResource<usize>>, ProviderError> {
         let mut state = self.state();
         if let Some(failure) = state.faults.get_mut("observe").and_then(VecDeque::pop_front) {
             return Err(failure);
@@ -136,24 +136,24 @@ impl Provider for FakeProvider {
         Ok(state
             .items
             .iter()
-            .map(|(&id, (resource, owner))| Observed::of(resource, Some(owner.clone()), id).unwrap())
+            .map(|(&id, (resource, owner))| ObservedResource::from_resource(resource, Some(owner.clone()), id).unwrap())
             .collect())
     }
 
-    async fn create(&self, desired: &FakeResource, inputs: &Inputs<usize>) -> Result<usize, Failure> {
+    async fn create(&self, desired: &FakeResource, inputs: &ResourceInputs<usize>) -> Result<usize, ProviderError> {
         self.call(format!("create {}", desired.name), |state| state.put(state.log.len(), desired, inputs)).await
     }
 
     async fn update(
         &self,
         desired: &FakeResource,
-        old: &Observed<usize>,
-        inputs: &Inputs<usize>,
-    ) -> Result<usize, Failure> {
+        old: &ObservedResource<usize>,
+        inputs: &ResourceInputs<usize>,
+    ) -> Result<usize, ProviderError> {
         self.call(format!("update {}", desired.name), |state| state.put(old.outputs, desired, inputs)).await
     }
 
-    async fn delete(&self, old: &Observed<usize>) -> Result<(), Failure> {
+    async fn delete(&self, old: &ObservedResource<usize>) -> Result<(), ProviderError> {
         if self.state().items.values().any(|(resource, ..)| resource.inside.contains(&&*old.key.name)) {
             return Err(anyhow!("it is not empty").into());
         }

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::state::demo;
 
-fn holder(error: anyhow::Error) -> Holder {
-    error.downcast::<Locked>().unwrap().holder
+fn holder(error: anyhow::Error) -> LockHolder {
+    error.downcast::<ClusterLocked>().unwrap().holder
 }
 
 #[tokio::test]
@@ -31,7 +31,7 @@ async fn one_of_many_concurrent_lockers_wins_and_the_others_see_the_holder() {
 async fn a_killed_holder_blocks_no_one_even_if_its_child_lives_on() {
     const ROOT: &str = "KEELYARD_TEST_LOCK_ROOT";
     if let Some(root) = std::env::var_os(ROOT) {
-        let _lock = Store::open(root).unwrap().cluster("demo").unwrap().lock("apply").await.unwrap();
+        let _lock = StateStore::open(root).unwrap().cluster("demo").unwrap().lock("apply").await.unwrap();
         Command::new("sh").args(["-c", "echo holding; read line"]).status().unwrap();
         return;
     }

@@ -10,7 +10,7 @@ use tempfile::{TempDir, tempdir};
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Nodes(Vec<u32>);
 
-impl Document for Nodes {
+impl StateDocument for Nodes {
     const NAME: &'static str = "nodes";
     const VERSION: u32 = 2;
 
@@ -22,7 +22,7 @@ impl Document for Nodes {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct BackupKey(u64);
 
-impl Document for BackupKey {
+impl StateDocument for BackupKey {
     const NAME: &'static str = "backup-key";
     const VERSION: u32 = 1;
     const SECRET: bool = true;
@@ -31,7 +31,7 @@ impl Document for BackupKey {
 
 pub fn demo() -> (TempDir, ClusterState) {
     let root = tempdir().unwrap();
-    let state = Store::open(root.path()).unwrap().cluster("demo").unwrap();
+    let state = StateStore::open(root.path()).unwrap().cluster("demo").unwrap();
     (root, state)
 }
 
@@ -42,7 +42,7 @@ fn mode(path: &Path) -> u32 {
 #[tokio::test]
 async fn reading_creates_nothing() {
     let parent = tempdir().unwrap();
-    let store = Store::open(parent.path().join("state")).unwrap();
+    let store = StateStore::open(parent.path().join("state")).unwrap();
     let state = store.cluster("demo").unwrap();
     assert!(store.list().await.unwrap().is_empty() && !state.exists().await.unwrap());
     assert_eq!((state.read::<Nodes>().await.unwrap(), state.unlock().await.unwrap()), (None, None));
@@ -58,7 +58,7 @@ async fn documents_are_private_and_a_kept_one_is_not_listed_as_a_cluster() {
     state.write(&BackupKey(7)).await.unwrap();
     assert_eq!(state.read().await.unwrap(), Some(Nodes(vec![1])));
     assert_eq!((mode(&root.path().join("demo")), mode(&root.path().join("demo/nodes.state.json"))), (0o700, 0o600));
-    let store = Store::open(&root).unwrap();
+    let store = StateStore::open(&root).unwrap();
     assert_eq!(store.list().await.unwrap(), ["demo"]);
     state.remove::<Nodes>().await.unwrap();
     assert!(store.list().await.unwrap().is_empty());
@@ -86,7 +86,7 @@ async fn older_formats_are_upgraded_and_newer_or_damaged_ones_refused() {
 async fn a_passphrase_encrypts_from_the_next_write_on() {
     let (root, plain) = demo();
     let with = |passphrase: &str| {
-        Store::open(&root).unwrap().with_passphrase(Some(passphrase.into())).cluster("demo").unwrap()
+        StateStore::open(&root).unwrap().with_passphrase(Some(passphrase.into())).cluster("demo").unwrap()
     };
     let cause = |error: anyhow::Error| error.downcast::<PassphraseError>().unwrap();
     plain.write(&BackupKey(7)).await.unwrap();
@@ -103,9 +103,9 @@ async fn a_passphrase_encrypts_from_the_next_write_on() {
 #[test]
 fn bad_names_and_locations_are_refused() {
     for name in ["", "..", "a/b", "/a", "A"] {
-        assert!(Store::open("state").unwrap().cluster(name).is_err(), "{name}");
+        assert!(StateStore::open("state").unwrap().cluster(name).is_err(), "{name}");
     }
-    assert!(Store::open("s3://bucket").is_err() && Store::open("").is_err());
+    assert!(StateStore::open("s3://bucket").is_err() && StateStore::open("").is_err());
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use keelyard_engine::{Failure, Limits, observe};
+use keelyard_engine::{CallLimits, ProviderError, observe};
 use tracing::field::Field;
 use tracing::subscriber::DefaultGuard;
 use tracing::{Event, Level, Subscriber};
@@ -26,8 +26,8 @@ fn record_warnings() -> (DefaultGuard, Receiver<String>) {
     (tracing::subscriber::set_default(tracing_subscriber::registry().with(Warnings(sender))), warnings)
 }
 
-fn not_yet(times: usize) -> impl Iterator<Item = Failure> {
-    (0..times).map(|_| Failure::NotYet { last_seen: "the role is not known yet".into() })
+fn not_yet(times: usize) -> impl Iterator<Item = ProviderError> {
+    (0..times).map(|_| ProviderError::NotYet { last_seen: "the role is not known yet".into() })
 }
 
 #[tokio::test(start_paused = true)]
@@ -46,9 +46,12 @@ async fn only_a_long_retry_warns_and_only_once_per_kind() {
 
     fake.fail(
         "observe",
-        (0..4).map(|_| Failure::Throttled { retry_after: CALL_DURATION * 60, reason: "read quota exceeded".into() }),
+        (0..4).map(|_| ProviderError::Throttled {
+            retry_after: CALL_DURATION * 60,
+            reason: "read quota exceeded".into(),
+        }),
     );
-    observe(&fake, &Limits::default()).await.unwrap();
+    observe(&fake, &CallLimits::default()).await.unwrap();
     let shown = Vec::from_iter(warnings.try_iter());
     assert_eq!(
         shown,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::Deserialize;
 
 use super::credentials::LOG_IN;
@@ -119,24 +119,28 @@ impl ApiError {
         }
     }
 
-    pub fn into_failure(self) -> Failure {
+    pub fn into_failure(self) -> ProviderError {
         match (self.status, self.reason.as_str()) {
             _ if self.is_policy_violation() || self.is_fixed_limit() || self.is_stockout() => {
-                Failure::Fatal(self.into())
+                ProviderError::Fatal(self.into())
             }
-            _ if self.is_iam_delay() => Failure::NotYet { last_seen: self.message },
+            _ if self.is_iam_delay() => ProviderError::NotYet { last_seen: self.message },
             (429, _) | (_, "ratelimitexceeded" | "userratelimitexceeded" | "resourceoperationrateexceeded") => {
-                Failure::Throttled { retry_after: Duration::from_secs(2), reason: self.message }
+                ProviderError::Throttled { retry_after: Duration::from_secs(2), reason: self.message }
             }
-            (_, "alreadyexists" | "resourcealreadyexists" | "memberalreadyexists") => Failure::Uncertain(self.into()),
+            (_, "alreadyexists" | "resourcealreadyexists" | "memberalreadyexists") => {
+                ProviderError::Uncertain(self.into())
+            }
             (412, _) if self.message_contains("uniform bucket-level access") => {
-                Failure::Fatal(anyhow::Error::from(self).context(
+                ProviderError::Fatal(anyhow::Error::from(self).context(
                     "the bucket of the backups needs `gcloud storage buckets update --uniform-bucket-level-access`",
                 ))
             }
-            (409 | 412, _) | (_, "resourcenotready" | "conditionnotmet") => Failure::NotYet { last_seen: self.message },
-            (408 | 500.., _) => Failure::Uncertain(self.into()),
-            _ => Failure::Fatal(self.into()),
+            (409 | 412, _) | (_, "resourcenotready" | "conditionnotmet") => {
+                ProviderError::NotYet { last_seen: self.message }
+            }
+            (408 | 500.., _) => ProviderError::Uncertain(self.into()),
+            _ => ProviderError::Fatal(self.into()),
         }
     }
 }
@@ -154,12 +158,16 @@ pub fn advice_on_constraint(text: &str) -> &'static str {
     advice.map_or("ask the organization's administrator for an exception", |(_, advice)| advice)
 }
 
-fn api_error(failure: &Failure) -> Option<&ApiError> {
-    if let Failure::Fatal(error) | Failure::Uncertain(error) = failure { error.downcast_ref() } else { None }
+fn api_error(failure: &ProviderError) -> Option<&ApiError> {
+    if let ProviderError::Fatal(error) | ProviderError::Uncertain(error) = failure {
+        error.downcast_ref()
+    } else {
+        None
+    }
 }
 
 /// Turns "not found" into `None`.
-pub fn ignore_not_found<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+pub fn ignore_not_found<T>(result: Result<T, ProviderError>) -> Result<Option<T>, ProviderError> {
     match result {
         Err(failure) if api_error(&failure).is_some_and(|error| error.status == 404) => Ok(None),
         other => other.map(Some),
@@ -167,7 +175,7 @@ pub fn ignore_not_found<T>(result: Result<T, Failure>) -> Result<Option<T>, Fail
 }
 
 /// Turns "permission denied" into `None`, for a check that is not worth a permission of its own.
-pub fn ignore_forbidden<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+pub fn ignore_forbidden<T>(result: Result<T, ProviderError>) -> Result<Option<T>, ProviderError> {
     match result {
         Err(failure) if api_error(&failure).is_some_and(|error| error.status == 403) => Ok(None),
         other => other.map(Some),
@@ -175,16 +183,16 @@ pub fn ignore_forbidden<T>(result: Result<T, Failure>) -> Result<Option<T>, Fail
 }
 
 /// IAM answers alike if the caller lacks a permission, and if the account is deleted or very new.
-pub fn is_denied_or_missing(failure: &Failure) -> bool {
+pub fn is_denied_or_missing(failure: &ProviderError) -> bool {
     api_error(failure).is_some_and(|error| error.status == 403 && error.message_contains("may not exist"))
 }
 
 /// A deletion is retried while another resource of the cluster uses this one, since that may be being deleted too. Any
 /// other user will stay, so the deletion fails.
-pub fn classify_in_use(failure: Failure, cluster_id: &str) -> Failure {
+pub fn classify_in_use(failure: ProviderError, cluster_id: &str) -> ProviderError {
     let in_use = api_error(&failure).filter(|error| error.reason == "resourceinusebyanotherresource");
     match in_use.and_then(|error| Some((error, error.message.split_once("used by")?.1))) {
-        Some((error, user)) if user.contains(cluster_id) => Failure::NotYet { last_seen: error.message.clone() },
+        Some((error, user)) if user.contains(cluster_id) => ProviderError::NotYet { last_seen: error.message.clone() },
         Some((error, _)) => {
             anyhow!("{error}; that resource does not belong to the cluster, so remove it yourself").into()
         }
@@ -201,10 +209,10 @@ mod tests {
     fn meaning(status: u16, error: Value) -> &'static str {
         let error = ApiError::from_body(status, json!({"error": error}).to_string().as_bytes());
         match classify_in_use(error.into_failure(), "0123456789ab") {
-            Failure::NotYet { .. } => "not yet",
-            Failure::Throttled { .. } => "throttled",
-            Failure::Uncertain(_) => "uncertain",
-            Failure::Fatal(_) => "fatal",
+            ProviderError::NotYet { .. } => "not yet",
+            ProviderError::Throttled { .. } => "throttled",
+            ProviderError::Uncertain(_) => "uncertain",
+            ProviderError::Fatal(_) => "fatal",
         }
     }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use keelyard_cloud::CallTable;
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use reqwest::{Client, Method};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -38,9 +38,9 @@ pub struct Api {
 
 /// Access tokens from the application default credentials, for a client of the caller's own.
 #[derive(Default)]
-pub struct Tokens(Credentials);
+pub struct GoogleAccessTokens(Credentials);
 
-impl Tokens {
+impl GoogleAccessTokens {
     pub async fn current(&self) -> anyhow::Result<String> {
         Ok(self.0.token().await?.text)
     }
@@ -105,22 +105,22 @@ impl Api {
         Ok(self.http.get_or_init(|| http))
     }
 
-    pub async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
+    pub async fn send<T: DeserializeOwned>(&self, request: Request) -> Result<T, ProviderError> {
         let body = self.send_for_bytes(&request).await?;
         Ok(keelyard_cloud::reply::read_json(&request.name(), &body)?)
     }
 
     /// Sends a request, and ignores the body of the reply.
-    pub async fn execute(&self, request: Request) -> Result<(), Failure> {
+    pub async fn execute(&self, request: Request) -> Result<(), ProviderError> {
         self.send::<IgnoredAny>(request).await.map(drop)
     }
 
     /// `None` if there is no such thing.
-    pub async fn find<T: DeserializeOwned>(&self, request: Request) -> Result<Option<T>, Failure> {
+    pub async fn find<T: DeserializeOwned>(&self, request: Request) -> Result<Option<T>, ProviderError> {
         ignore_not_found(self.send(request).await)
     }
 
-    async fn send_for_bytes(&self, request: &Request) -> Result<Vec<u8>, Failure> {
+    async fn send_for_bytes(&self, request: &Request) -> Result<Vec<u8>, ProviderError> {
         self.calls.authorize(&request.name())?;
         let http = self.http()?;
         let token = self.credentials.token().await?;
@@ -138,7 +138,7 @@ impl Api {
     }
 
     /// The items of all pages.
-    pub async fn list<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Failure> {
+    pub async fn list<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, ProviderError> {
         let mut items = Vec::new();
         let mut next = Some(request.clone());
         while let Some(page_request) = next {
@@ -154,7 +154,7 @@ impl Api {
         &self,
         request: Request,
         region: &str,
-    ) -> Result<ZonalListing<T>, Failure> {
+    ) -> Result<ZonalListing<T>, ProviderError> {
         let zone_prefix = format!("{region}-");
         let mut listing = ZonalListing { items: Vec::new(), unreachable: Vec::new() };
         let mut next = Some(request.clone());
@@ -180,13 +180,13 @@ impl Api {
     }
 
     /// Deletes something in Compute Engine. Succeeds if it is gone already.
-    pub async fn delete(&self, path: &str, cluster_id: &str) -> Result<(), Failure> {
+    pub async fn delete(&self, path: &str, cluster_id: &str) -> Result<(), ProviderError> {
         let deleted = ignore_not_found(self.run_operation(Compute.delete(path)).await);
         deleted.map(drop).map_err(|failure| classify_in_use(failure, cluster_id))
     }
 
     /// Changes something in Compute Engine, and waits for the operation to finish.
-    pub async fn run_operation(&self, request: Request) -> Result<(), Failure> {
+    pub async fn run_operation(&self, request: Request) -> Result<(), ProviderError> {
         let path = request.path.clone();
         // With a request id, a request whose reply was lost is not carried out twice.
         let mut operation: Operation = self.send(request.query("requestId", uuid()?)).await?;
@@ -197,8 +197,8 @@ impl Api {
             pause = (pause * 2).clamp(Duration::from_millis(100), Duration::from_secs(2));
             operation = match self.find(Compute.post(format!("{}/wait", link.path()))).await {
                 Ok(Some(operation)) => operation,
-                Err(Failure::Fatal(error)) => return Err(error.context("cannot follow the operation").into()),
-                _ => return Err(Failure::Uncertain(anyhow!("the operation on {path} could not be followed"))),
+                Err(ProviderError::Fatal(error)) => return Err(error.context("cannot follow the operation").into()),
+                _ => return Err(ProviderError::Uncertain(anyhow!("the operation on {path} could not be followed"))),
             };
         }
         match operation.error {

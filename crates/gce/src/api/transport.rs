@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use keelyard_engine::{Failure, log_request, log_retry};
+use keelyard_engine::{ProviderError, log_request, log_retry};
 use reqwest::RequestBuilder;
 
 use super::ApiError;
@@ -12,7 +12,7 @@ use super::ApiError;
 const MAX_ATTEMPTS: u32 = 8;
 
 /// Sends an idempotent request, and retries it while it is throttled, meets a server error or gets no reply.
-pub async fn exchange(request: RequestBuilder) -> Result<Vec<u8>, Failure> {
+pub async fn exchange(request: RequestBuilder) -> Result<Vec<u8>, ProviderError> {
     let (client, request) = request.build_split();
     let request = request?;
     let host = request.url().host_str().unwrap_or_default();
@@ -33,11 +33,11 @@ pub async fn exchange(request: RequestBuilder) -> Result<Vec<u8>, Failure> {
             Ok((status, body)) if status.is_success() => return Ok(body.into()),
             Ok((status, body)) => {
                 let failure = ApiError::from_body(status.as_u16(), &body).into_failure();
-                let is_transient = status.is_server_error() || matches!(failure, Failure::Throttled { .. });
+                let is_transient = status.is_server_error() || matches!(failure, ProviderError::Throttled { .. });
                 (failure, is_transient)
             }
             Err(error) => {
-                let kind = if error.is_connect() { Failure::Fatal } else { Failure::Uncertain };
+                let kind = if error.is_connect() { ProviderError::Fatal } else { ProviderError::Uncertain };
                 (kind(anyhow::Error::from(error.without_url()).context(format!("{host} does not answer"))), true)
             }
         };

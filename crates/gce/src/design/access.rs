@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use keelyard_cloud::ResourceKind;
 use keelyard_model::Blueprint;
-use keelyard_model::cloud::{Holder, Rights, gcs_condition};
+use keelyard_model::cloud::{CloudPermissions, Principal, gcs_condition};
 use keelyard_spec::Role;
 
 use crate::kinds::machine::short_digest;
@@ -26,30 +26,30 @@ pub fn resources(blueprint: &Blueprint, project: &Project) -> Vec<Resource> {
     // Two grants may ask for the same binding.
     let mut bindings = BTreeMap::<String, RoleBinding>::new();
     for grant in blueprint.grants(&project.cluster_id) {
-        let Holder::Machines(holder) = grant.holder else { continue };
+        let Principal::Machines(holder) = grant.principal else { continue };
         let mut bind = |scope: PolicyScope, role: &str, condition: Option<String>| {
             let new = RoleBinding::new(scope, project.account(holder), role, condition);
             let conditions = new.conditions.clone();
             bindings.entry(new.name()).or_insert(new).conditions.extend(conditions);
         };
-        match grant.rights {
-            Rights::Permissions(permissions) => {
+        match grant.permissions {
+            CloudPermissions::CustomRole(permissions) => {
                 let name = role_id(project, &format!("{holder}-{}", grant.name));
                 bind(PolicyScope::Project, &name, None);
                 all.push(
                     CustomRole { name, permissions: permissions.into_iter().collect(), stage: "GA".to_owned() }.into(),
                 );
             }
-            Rights::UseNodeAccounts => {
+            CloudPermissions::UseNodeAccounts => {
                 for role in Role::ALL {
                     bind(PolicyScope::Account(project.account(*role)), RoleBinding::ACCOUNT_USER, None);
                 }
             }
-            Rights::Objects { bucket, prefix } => {
+            CloudPermissions::Objects { bucket, prefix } => {
                 let condition = gcs_condition(&bucket, &prefix);
                 bind(PolicyScope::Bucket(bucket), RoleBinding::OBJECT_USER, Some(condition));
             }
-            Rights::Iam(_) | Rights::Managed(_) => {}
+            CloudPermissions::Iam(_) | CloudPermissions::Managed(_) => {}
         }
     }
     all.extend(bindings.into_values().map(Resource::from));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_cloud::firewall_group_name;
-use keelyard_model::{Blueprint, Flow, Nodes, Sender, ports};
+use keelyard_model::{Blueprint, Flow, FlowSource, NodeScope, ports};
 
 use crate::kinds::Firewall;
 use crate::project::Project;
@@ -21,8 +21,12 @@ const LAST_PRIORITY: u32 = 65000;
 const MAX_DESCRIPTION_LENGTH: usize = 2048;
 
 /// The network tag that these nodes have.
-pub fn tag(project: &Project, nodes: &Nodes) -> String {
-    if *nodes == Nodes::All { project.names().for_controllers() } else { project.name(&firewall_group_name(nodes)) }
+pub fn tag(project: &Project, nodes: &NodeScope) -> String {
+    if *nodes == NodeScope::All {
+        project.names().cluster_name_for_controllers()
+    } else {
+        project.name(&firewall_group_name(nodes))
+    }
 }
 
 fn traffic(flow: &Flow) -> String {
@@ -33,7 +37,7 @@ fn traffic(flow: &Flow) -> String {
     }
 }
 
-fn rule(project: &Project, traffic: &str, from: &str, to: &Nodes, reason: &str) -> Firewall {
+fn rule(project: &Project, traffic: &str, from: &str, to: &NodeScope, reason: &str) -> Firewall {
     let mut description = format!("{} {reason}", project.owner_tag());
     description.truncate(description.floor_char_boundary(MAX_DESCRIPTION_LENGTH));
     Firewall {
@@ -54,7 +58,7 @@ fn rule(project: &Project, traffic: &str, from: &str, to: &Nodes, reason: &str) 
 pub fn rules(blueprint: &Blueprint, project: &Project) -> Vec<Firewall> {
     let from_anywhere = |from: &str, reason: &str| Firewall {
         source_ranges: [ANYWHERE.to_owned()].into(),
-        ..rule(project, "all", from, &Nodes::All, reason)
+        ..rule(project, "all", from, &NodeScope::All, reason)
     };
     if !blueprint.spec().firewall.enabled {
         return vec![from_anywhere("open", "firewall.enabled is false")];
@@ -63,7 +67,7 @@ pub fn rules(blueprint: &Blueprint, project: &Project) -> Vec<Firewall> {
     // A project's quota of firewall rules is small, so flows that differ only in their range share one.
     let mut by_rule = BTreeMap::<_, Vec<&Flow>>::new();
     for flow in blueprint.flows() {
-        let from = if let Sender::Nodes(nodes) = &flow.from { Some(nodes) } else { None };
+        let from = if let FlowSource::Nodes(nodes) = &flow.from { Some(nodes) } else { None };
         by_rule.entry((&flow.to, traffic(flow), from)).or_default().push(flow);
     }
     let mut rules = Vec::new();
@@ -83,7 +87,7 @@ pub fn rules(blueprint: &Blueprint, project: &Project) -> Vec<Firewall> {
         health_checkers.extend(PUBLIC_HEALTH_CHECKERS);
     }
     let api = format!("tcp:{}", ports::API_SERVER.port);
-    let control_plane = Nodes::Role(keelyard_spec::Role::ControlPlane);
+    let control_plane = NodeScope::Role(keelyard_spec::Role::ControlPlane);
     rules.push(Firewall {
         source_ranges: health_checkers.into_iter().map(str::to_owned).collect(),
         ..rule(project, &api, "checks", &control_plane, "the load balancers' health checks")

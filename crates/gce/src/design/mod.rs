@@ -1,4 +1,4 @@
-//! From a [`Design`] to the resources that it needs.
+//! From a [`CloudDesign`] to the resources that it needs.
 
 mod access;
 mod firewall;
@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
-use keelyard_cloud::{Design, PreExisting, ResourceKind};
+use keelyard_cloud::{CloudDesign, PreExisting, ResourceKind};
 use keelyard_model::cloud::{GCE_CLUSTER_LABEL, GCE_POOL_LABEL, autoscaler_env};
-use keelyard_model::{Listener, Nodes, ports};
+use keelyard_model::{Listener, NodeScope, ports};
 use keelyard_spec::{Os, Pool, Role};
 
 use crate::api::Labels;
@@ -33,14 +33,14 @@ pub fn api_address(project: &Project) -> String {
 }
 
 struct Designer<'a> {
-    design: &'a Design,
+    design: &'a CloudDesign,
     project: Project,
     /// The address of the internal load balancer.
     endpoint: Ipv4Addr,
     all: Vec<Resource>,
 }
 
-pub fn resources(design: &Design) -> Result<Vec<Resource>> {
+pub fn resources(design: &CloudDesign) -> Result<Vec<Resource>> {
     let project = Project::new(design.spec(), &design.id)?;
     let mut designer =
         Designer { design, project, endpoint: design.choices.require(&INTERNAL_ADDRESS)?, all: Vec::new() };
@@ -114,7 +114,7 @@ impl Designer<'_> {
         {
             metadata.push(("kube-env", autoscaler_env(plan, pool)));
         }
-        let tags = [Nodes::All, Nodes::Role(pool.role), Nodes::Pool(pool.name.clone())];
+        let tags = [NodeScope::All, NodeScope::Role(pool.role), NodeScope::Pool(pool.name.clone())];
         let machine_type = pool.machine_type.as_deref().with_context(|| lacks("machineType"))?;
         Ok(MachineSettings {
             machine_type: machine_type.to_owned(),

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, anyhow};
 use keelyard_cloud::CloudInstance;
-use keelyard_engine::{Failure, Limits, RetryWarning, retrying};
+use keelyard_engine::{CallLimits, ProviderError, RetryWarning, retrying};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -66,14 +66,14 @@ fn reason_to_wait(uncreated: &[MemberReply]) -> String {
 
 impl Gce {
     /// The cluster's groups, in any zone of the region.
-    pub(crate) async fn managers(&self) -> Result<Vec<ManagerReply>, Failure> {
+    pub(crate) async fn managers(&self) -> Result<Vec<ManagerReply>, ProviderError> {
         let pattern = self.project.name_pattern();
         let mut managers: Vec<ManagerReply> = self.list_zonal("instanceGroupManagers", Some(&pattern)).await?;
         managers.retain(|manager| manager.meta.belongs_to(&self.project.cluster_id));
         Ok(managers)
     }
 
-    pub(crate) async fn managers_of(&self, pool: &str) -> Result<BTreeMap<ZonalGroup, ManagerReply>, Failure> {
+    pub(crate) async fn managers_of(&self, pool: &str) -> Result<BTreeMap<ZonalGroup, ManagerReply>, ProviderError> {
         let mut of_pool = BTreeMap::new();
         for manager in self.managers().await? {
             if manager.pool().as_deref() == Some(pool) {
@@ -83,23 +83,23 @@ impl Gce {
         Ok(of_pool)
     }
 
-    async fn sizes_of(&self, pool: &str) -> Result<Sizes, Failure> {
+    async fn sizes_of(&self, pool: &str) -> Result<Sizes, ProviderError> {
         Ok(self.managers_of(pool).await?.into_iter().map(|(group, manager)| (group, manager.target_size)).collect())
     }
 
     /// The members of a group. A group that is gone has none.
-    pub(crate) async fn members(&self, group: &ZonalGroup) -> Result<Vec<MemberReply>, Failure> {
+    pub(crate) async fn members(&self, group: &ZonalGroup) -> Result<Vec<MemberReply>, ProviderError> {
         let request = Compute.post(format!("{}/listManagedInstances", group.path(&self.project)));
         Ok(ignore_not_found(self.api.list(request).await)?.unwrap_or_default())
     }
 
-    pub(crate) async fn resize(&self, group: &ZonalGroup, size: u32) -> Result<(), Failure> {
+    pub(crate) async fn resize(&self, group: &ZonalGroup, size: u32) -> Result<(), ProviderError> {
         self.api.run_operation(Compute.post(format!("{}/resize", group.path(&self.project))).query("size", size)).await
     }
 
     /// A group's operation finishes before the group has tried to create any member, so its errors show only here.
     /// Members of a machine type that has run out move to another of the pool's types in the same zone.
-    pub(crate) async fn await_members(&self, pool: &str, mut pending: Vec<ZonalGroup>) -> Result<(), Failure> {
+    pub(crate) async fn await_members(&self, pool: &str, mut pending: Vec<ZonalGroup>) -> Result<(), ProviderError> {
         let mut out_of_stock = BTreeSet::new();
         while let Some(group) = pending.pop() {
             let Some((error, uncreated)) = self.await_group(&group).await? else { continue };
@@ -126,7 +126,7 @@ impl Gce {
 
     /// Returns `None` once the group has created all its members. If it fails, returns why, and the paths of the
     /// members that it lacks.
-    async fn await_group(&self, group: &ZonalGroup) -> Result<Option<(ApiError, Vec<String>)>, Failure> {
+    async fn await_group(&self, group: &ZonalGroup) -> Result<Option<(ApiError, Vec<String>)>, ProviderError> {
         let started = Instant::now();
         let mut warning = RetryWarning::default();
         loop {
@@ -157,13 +157,13 @@ impl Gce {
         Ok(ZonalGroup { zone, name })
     }
 
-    pub(crate) async fn detach_member(&self, member: &CloudInstance) -> Result<(), Failure> {
+    pub(crate) async fn detach_member(&self, member: &CloudInstance) -> Result<(), ProviderError> {
         self.remove_from_group(member, "abandonInstances", false).await
     }
 
     /// Has the group abandon or delete a member, if it still counts it. Both make the group smaller, so without
     /// `shrink` the pool's size is restored afterwards.
-    async fn remove_from_group(&self, member: &CloudInstance, verb: &str, shrink: bool) -> Result<(), Failure> {
+    async fn remove_from_group(&self, member: &CloudInstance, verb: &str, shrink: bool) -> Result<(), ProviderError> {
         let _lock = self.sizing_lock.lock().await;
         let group = self.group_of(member)?;
         let members = self.members(&group).await?;
@@ -178,7 +178,7 @@ impl Gce {
         let Some(pool) = self.spec.pool(&member.pool) else { return Ok(()) };
 
         // A retry of this function would find the member gone and stop there, so the remaining calls are retried here.
-        let limits = Limits::default();
+        let limits = CallLimits::default();
         let sizes = retrying(&limits, || self.sizes_of(&pool.name)).await?;
         let mut candidates = ZonalGroup::all_of(&self.project, pool);
         candidates.retain(|candidate| sizes.contains_key(candidate));
@@ -192,13 +192,13 @@ impl Gce {
         self.await_members(&pool.name, vec![best.clone()]).await
     }
 
-    pub(crate) async fn terminate_member(&self, member: &CloudInstance, shrink: bool) -> Result<(), Failure> {
+    pub(crate) async fn terminate_member(&self, member: &CloudInstance, shrink: bool) -> Result<(), ProviderError> {
         self.remove_from_group(member, "deleteInstances", shrink).await?;
         let group = self.group_of(member)?;
         let members = self.members(&group).await?;
         if let Some(entry) = members.iter().find(|entry| entry.refers_to(member)) {
             let last_seen = format!("its group is {} it", entry.current_action.to_lowercase());
-            return Err(Failure::NotYet { last_seen });
+            return Err(ProviderError::NotYet { last_seen });
         }
         // A group repairs a member by creating another under the same name.
         let path = self.project.zonal(&group.zone, &format!("instances/{}", member.name));

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -66,7 +66,7 @@ impl ResourceKind for Address {
         self.name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         self.subnet.iter().map(|name| Subnet::key(name)).collect()
     }
 
@@ -74,8 +74,8 @@ impl ResourceKind for Address {
         path == "address" && self.address.is_none()
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Nothing
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Nothing
     }
 
     fn read(_: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -91,7 +91,7 @@ impl ResourceKind for Address {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let body = json!({
             "addressType": scheme(self.subnet.is_some()),
             "subnetwork": self.subnet.as_ref().map(|name| gce.project.subnet_path(name)),
@@ -102,12 +102,12 @@ impl ResourceKind for Address {
         Ok(handle)
     }
 
-    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         gce.set_labels(&current.id, &self.labels).await?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         gce.remove(&current.id).await
     }
 

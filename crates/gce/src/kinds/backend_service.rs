@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use keelyard_cloud::terraform::{Block, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -78,12 +78,12 @@ impl ResourceKind for BackendService {
         self.name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         self.groups.iter().map(|name| InstanceGroup::key(name)).chain([HealthCheck::key(&self.health_check)]).collect()
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Nothing
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Nothing
     }
 
     fn read(_: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -102,11 +102,11 @@ impl ResourceKind for BackendService {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         gce.insert(gce.project.regional("backendServices"), &self.name, self.body(&gce.project)).await
     }
 
-    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let present: BackendServiceReply = gce.api.send(Compute.get(&current.id)).await?;
         let mut body = gce.named_body(&self.name, self.body(&gce.project));
         body["fingerprint"] = json!(present.fingerprint);
@@ -114,7 +114,7 @@ impl ResourceKind for BackendService {
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         gce.remove(&current.id).await
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::Block;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use keelyard_spec::Spec;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -70,7 +70,7 @@ struct ZoneReply {
     dns_name: String,
 }
 
-pub async fn list(gce: &Gce) -> Result<Vec<(DnsName, Records)>, Failure> {
+pub async fn list(gce: &Gce) -> Result<Vec<(DnsName, Records)>, ProviderError> {
     let names = gce.dns_names_in_use();
     let lookups: Vec<_> = names.iter().map(|name| name.records(gce)).collect();
     let records = try_join_all(lookups).await?;
@@ -93,7 +93,7 @@ impl DnsName {
     }
 
     /// Returns the problem if the zone cannot hold this name.
-    pub async fn check_zone(&self, gce: &Gce) -> Result<Option<String>, Failure> {
+    pub async fn check_zone(&self, gce: &Gce) -> Result<Option<String>, ProviderError> {
         let Self { zone, name } = self;
         let Some(ZoneReply { dns_name }) = gce.api.find(Dns.get(self.zone_path(&gce.project))).await? else {
             let fix = "set `apiDNS.zone` to a name that `gcloud dns managed-zones list` prints";
@@ -104,7 +104,7 @@ impl DnsName {
     }
 
     /// The records at this name. A zone that is gone has none.
-    pub async fn records(&self, gce: &Gce) -> Result<Records, Failure> {
+    pub async fn records(&self, gce: &Gce) -> Result<Records, ProviderError> {
         let request = Dns.get(format!("{}/rrsets", self.zone_path(&gce.project)));
         let listed = tokio::try_join!(
             gce.api.list::<RecordReply>(request.clone().query("name", &self.name)),
@@ -119,7 +119,7 @@ impl DnsName {
 
     /// Replaces the cluster's records with `additions`. It fails, and changes nothing, if somebody else's records are
     /// there.
-    async fn replace_records(&self, gce: &Gce, additions: Vec<Value>) -> Result<(), Failure> {
+    async fn replace_records(&self, gce: &Gce, additions: Vec<Value>) -> Result<(), ProviderError> {
         let present = self.records(gce).await?;
         let mut deletions = Vec::new();
         if present.owner().as_ref() == Some(&gce.project.cluster_id) {
@@ -134,7 +134,7 @@ impl DnsName {
             Some(()) => Ok(()),
             None if deletions.is_empty() => Err(anyhow::anyhow!("there is no managed zone {}", self.zone).into()),
             // A request whose reply was lost has deleted them already.
-            None => Err(Failure::NotYet { last_seen: format!("the records of {} have changed", self.name) }),
+            None => Err(ProviderError::NotYet { last_seen: format!("the records of {} have changed", self.name) }),
         }
     }
 }
@@ -148,7 +148,7 @@ impl DnsRecord {
         Self { name, addresses: vec![address], ttl: Some(TTL_SECONDS) }
     }
 
-    async fn put(&self, gce: &Gce, dependencies: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn put(&self, gce: &Gce, dependencies: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let mut addresses = Vec::new();
         for path in dependencies.ids::<Address>(&self.addresses)? {
             let reserved: AddressReply = gce.api.send(Compute.get(path)).await?;
@@ -174,12 +174,12 @@ impl ResourceKind for DnsRecord {
         format!("{}/{}", self.name.zone, self.name.name.trim_end_matches('.'))
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         self.addresses.iter().map(|name| Address::key(name)).collect()
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Update
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Update
     }
 
     fn read(_: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -199,15 +199,20 @@ impl ResourceKind for DnsRecord {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, dependencies: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, dependencies: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         self.put(gce, dependencies).await
     }
 
-    async fn update(&self, _: &Existing<Self>, gce: &Gce, dependencies: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn update(
+        &self,
+        _: &Existing<Self>,
+        gce: &Gce,
+        dependencies: &Dependencies<'_>,
+    ) -> Result<Handle, ProviderError> {
         self.put(gce, dependencies).await
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         current.resource.name.replace_records(gce, Vec::new()).await
     }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelyard_cloud::terraform::Block;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -78,16 +78,16 @@ impl ResourceKind for HealthCheck {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         gce.insert(gce.project.regional("healthChecks"), &self.name, self.body()).await
     }
 
-    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         gce.api.run_operation(Compute.put(&current.id).body(gce.named_body(&self.name, self.body()))).await?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         gce.remove(&current.id).await
     }
 

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result};
 use keelyard_cloud::terraform::Block;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -76,7 +76,7 @@ impl ResourceKind for Instance {
         self.name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         let mut keys = self.machine.depends_on();
         keys.push(Address::key(&self.name));
         keys
@@ -91,8 +91,8 @@ impl ResourceKind for Instance {
         }
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Nothing
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Nothing
     }
 
     fn node(&self) -> Option<&str> {
@@ -107,14 +107,14 @@ impl ResourceKind for Instance {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let mut body = self.machine.body(&gce.project, Some(&self.zone));
         body["networkInterfaces"][0]["networkIP"] = json!(self.address);
         gce.insert(gce.project.zonal(&self.zone, "instances"), &self.name, body).await
     }
 
     /// Reads the instance afresh, since each change needs a current fingerprint.
-    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let path = &current.id;
         let call = |verb: &str| Compute.post(format!("{path}/{verb}"));
         let reply: InstanceReply = gce.api.send(Compute.get(path)).await?;
@@ -149,7 +149,7 @@ impl ResourceKind for Instance {
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         gce.remove(&current.id).await
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::Block;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -33,14 +33,14 @@ struct MemberReply {
 
 /// The control plane's groups, each with the names of its instances. The groups that come with managed groups have
 /// other names.
-pub async fn list(gce: &Gce) -> Result<Vec<(Meta, BTreeSet<String>)>, Failure> {
+pub async fn list(gce: &Gce) -> Result<Vec<(Meta, BTreeSet<String>)>, ProviderError> {
     let groups: Vec<Meta> = gce.list_zonal("instanceGroups", Some(&gce.project.name(API_SERVERS))).await?;
     let listings: Vec<_> = groups.iter().map(|group| instances_in(gce, group.self_link.path())).collect();
     let instances = try_join_all(listings).await?;
     Ok(groups.into_iter().zip(instances).collect())
 }
 
-async fn instances_in(gce: &Gce, path: &str) -> Result<BTreeSet<String>, Failure> {
+async fn instances_in(gce: &Gce, path: &str) -> Result<BTreeSet<String>, ProviderError> {
     let request = Compute.post(format!("{path}/listInstances")).body(json!({"instanceState": "ALL"}));
     let members: Vec<MemberReply> = ignore_not_found(gce.api.list(request).await)?.unwrap_or_default();
     Ok(members.iter().map(|member| member.instance.name().to_owned()).collect())
@@ -49,7 +49,7 @@ async fn instances_in(gce: &Gce, path: &str) -> Result<BTreeSet<String>, Failure
 impl InstanceGroup {
     pub const TERRAFORM_TYPE: &str = "google_compute_instance_group";
 
-    async fn set_instances(&self, gce: &Gce, path: &str) -> Result<(), Failure> {
+    async fn set_instances(&self, gce: &Gce, path: &str) -> Result<(), ProviderError> {
         let present = instances_in(gce, path).await?;
         let changes = [("addInstances", &self.instances - &present), ("removeInstances", &present - &self.instances)];
         for (verb, names) in changes {
@@ -78,12 +78,12 @@ impl ResourceKind for InstanceGroup {
         format!("{}/{}", self.zone, self.name)
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         self.instances.iter().map(|name| Instance::key(name)).chain([Network::key(&self.network)]).collect()
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Update
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Update
     }
 
     fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -99,19 +99,19 @@ impl ResourceKind for InstanceGroup {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let body = json!({"network": gce.project.network_path(&self.network)});
         let handle = gce.insert(gce.project.zonal(&self.zone, "instanceGroups"), &self.name, body).await?;
         self.set_instances(gce, &handle.id).await?;
         Ok(handle)
     }
 
-    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         self.set_instances(gce, &current.id).await?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         gce.remove(&current.id).await
     }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use keelyard_cloud::terraform::{Block, contains_expression, function_call};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -69,12 +69,12 @@ impl ResourceKind for InstanceTemplate {
         self.name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         self.machine.depends_on()
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Nothing
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Nothing
     }
 
     fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -85,12 +85,12 @@ impl ResourceKind for InstanceTemplate {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let body = json!({"properties": self.machine.body(&gce.project, None)});
         gce.insert(gce.project.global("instanceTemplates"), &self.name, body).await
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         gce.remove(&current.id).await
     }
 

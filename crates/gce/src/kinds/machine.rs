@@ -8,7 +8,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use keelyard_cloud::ResourceKind;
 use keelyard_cloud::reply::{number, optional_number};
 use keelyard_cloud::terraform::Block;
-use keelyard_engine::Key;
+use keelyard_engine::ResourceKey;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -233,7 +233,7 @@ impl MachineSettings {
         })
     }
 
-    pub fn depends_on(&self) -> Vec<Key> {
+    pub fn depends_on(&self) -> Vec<ResourceKey> {
         let mut keys = vec![Subnet::key(&self.subnet)];
         keys.extend(self.account.as_deref().and_then(ServiceAccount::key_if_own));
         keys

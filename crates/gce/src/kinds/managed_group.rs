@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::{Block, address, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use keelyard_model::cloud::zone_share;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
@@ -127,7 +127,7 @@ impl ManagedGroup {
     }
 
     /// Creates, changes and deletes zonal groups. `planned_from` is the size that the plan started from.
-    async fn converge(&self, gce: &Gce, planned_from: u32) -> Result<Handle, Failure> {
+    async fn converge(&self, gce: &Gce, planned_from: u32) -> Result<Handle, ProviderError> {
         let managers = gce.managers_of(&self.pool).await?;
         let present = BTreeMap::from_iter(managers.iter().map(|(group, manager)| (group.clone(), manager.target_size)));
         let wanted = Vec::from_iter(self.zonal_groups.iter().map(|(group, _)| group.clone()));
@@ -149,7 +149,7 @@ impl ManagedGroup {
         group: &ZonalGroup,
         size: u32,
         present: Option<&ManagerReply>,
-    ) -> Result<Option<ZonalGroup>, Failure> {
+    ) -> Result<Option<ZonalGroup>, ProviderError> {
         let path = group.path(&gce.project);
         let wanted_group = self.zonal_groups.iter().find(|(wanted, _)| wanted == group);
         // The members of a group that has left the pool count as outdated. The group is deleted once they are replaced.
@@ -195,13 +195,13 @@ impl ResourceKind for ManagedGroup {
         self.name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         let addresses = self.fixed_addresses.iter().map(|name| Address::key(name));
         self.templates.iter().map(|name| InstanceTemplate::key(name)).chain(addresses).collect()
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Nothing
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Nothing
     }
 
     fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -221,15 +221,15 @@ impl ResourceKind for ManagedGroup {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         self.converge(gce, 0).await
     }
 
-    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         self.converge(gce, current.resource.size).await
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         let paths = Vec::from_iter(current.resource.zonal_groups.iter().map(|(group, _)| group.path(&gce.project)));
         let deletions: Vec<_> = paths.iter().map(|path| gce.remove(path)).collect();
         try_join_all(deletions).await.map(drop)

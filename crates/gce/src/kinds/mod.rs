@@ -23,7 +23,7 @@ pub mod subnet;
 use std::collections::BTreeSet;
 
 use keelyard_cloud::{CloudBackend, Handle};
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -98,7 +98,7 @@ impl CloudBackend for Gce {
         &self.project.cluster_id
     }
 
-    async fn list(&self) -> Result<Listing, Failure> {
+    async fn list(&self) -> Result<Listing, ProviderError> {
         let project = &self.project;
         let pattern = project.name_pattern();
         let (
@@ -169,7 +169,7 @@ struct Labelled {
 /// The calls that all of Compute Engine's kinds share.
 impl Gce {
     /// Lists the resources in this collection that have one of the cluster's names.
-    async fn list_own<T: DeserializeOwned>(&self, collection: String) -> Result<Vec<T>, Failure> {
+    async fn list_own<T: DeserializeOwned>(&self, collection: String) -> Result<Vec<T>, ProviderError> {
         self.api.list(Compute.get(collection).named(&self.project.name_pattern())).await
     }
 
@@ -177,7 +177,7 @@ impl Gce {
         &self,
         collection: String,
         pre_existing: Option<&str>,
-    ) -> Result<Vec<T>, Failure> {
+    ) -> Result<Vec<T>, ProviderError> {
         match pre_existing {
             Some(name) => Ok(Vec::from_iter(self.api.find::<T>(Compute.get(format!("{collection}/{name}"))).await?)),
             None => self.list_own(collection).await,
@@ -190,14 +190,14 @@ impl Gce {
         &self,
         kind: &str,
         name_pattern: Option<&str>,
-    ) -> Result<Vec<T>, Failure> {
+    ) -> Result<Vec<T>, ProviderError> {
         let mut request = Compute.get(self.project.path(&format!("aggregated/{kind}")));
         if let Some(pattern) = name_pattern {
             request = request.named(pattern);
         }
         let listing = self.api.list_zonal(request, &self.project.settings.region).await?;
         match listing.unreachable.iter().find(|zone| self.may_use_zone(zone)) {
-            Some(zone) => Err(Failure::NotYet { last_seen: format!("{zone} does not list its {kind}") }),
+            Some(zone) => Err(ProviderError::NotYet { last_seen: format!("{zone} does not list its {kind}") }),
             None => Ok(listing.items),
         }
     }
@@ -211,18 +211,18 @@ impl Gce {
         body
     }
 
-    pub(crate) async fn insert(&self, collection: String, name: &str, body: Value) -> Result<Handle, Failure> {
+    pub(crate) async fn insert(&self, collection: String, name: &str, body: Value) -> Result<Handle, ProviderError> {
         let handle = Handle::new(format!("{collection}/{name}"));
         self.api.run_operation(Compute.post(collection).body(self.named_body(name, body))).await?;
         Ok(handle)
     }
 
-    pub(crate) async fn remove(&self, path: &str) -> Result<(), Failure> {
+    pub(crate) async fn remove(&self, path: &str) -> Result<(), ProviderError> {
         self.api.delete(path, &self.project.cluster_id).await
     }
 
     /// Sets a resource's labels, and keeps those that Google has added.
-    pub(crate) async fn set_labels(&self, path: &str, wanted: &Labels) -> Result<(), Failure> {
+    pub(crate) async fn set_labels(&self, path: &str, wanted: &Labels) -> Result<(), ProviderError> {
         let Labelled { mut labels, label_fingerprint } = self.api.send(Compute.get(path)).await?;
         if without_google_labels(&labels) == *wanted {
             return Ok(());

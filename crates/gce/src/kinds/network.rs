@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::Serialize;
 use serde_json::json;
 
@@ -38,11 +38,11 @@ impl ResourceKind for Network {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         gce.insert(gce.project.global("networks"), &self.name, json!({"autoCreateSubnetworks": false})).await
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         gce.remove(&current.id).await
     }
 

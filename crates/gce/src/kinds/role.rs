@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use keelyard_cloud::terraform::Block;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -36,7 +36,7 @@ pub struct RoleReply {
     deleted: bool,
 }
 
-pub async fn list(gce: &Gce) -> Result<Vec<RoleReply>, Failure> {
+pub async fn list(gce: &Gce) -> Result<Vec<RoleReply>, ProviderError> {
     gce.api.list(Iam.get(gce.project.path("roles")).query("view", "FULL").query("pageSize", 1000)).await
 }
 
@@ -44,7 +44,7 @@ impl CustomRole {
     pub const TERRAFORM_TYPE: &str = "google_project_iam_custom_role";
 
     /// Creates the role, or undeletes and updates it: a deleted role keeps its id for weeks.
-    async fn put(&self, gce: &Gce) -> Result<Handle, Failure> {
+    async fn put(&self, gce: &Gce) -> Result<Handle, ProviderError> {
         let path = gce.project.role_path(&self.name);
         let fields = json!({
             "title": self.name,
@@ -67,7 +67,7 @@ impl CustomRole {
 }
 
 /// IAM refuses to delete or undelete a role twice, as happens after a lost reply, so a failure is checked by a read.
-async fn set_deleted(gce: &Gce, path: &str, deleted: bool) -> Result<(), Failure> {
+async fn set_deleted(gce: &Gce, path: &str, deleted: bool) -> Result<(), ProviderError> {
     let request = if deleted { Iam.delete(path) } else { Iam.post(path).verb("undelete").body(json!({})) };
     let Err(failure) = gce.api.execute(request).await else { return Ok(()) };
     let role: RoleReply = gce.api.send(Iam.get(path)).await?;
@@ -101,15 +101,15 @@ impl ResourceKind for CustomRole {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         self.put(gce).await
     }
 
-    async fn update(&self, _: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn update(&self, _: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         self.put(gce).await
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         ignore_not_found(set_deleted(gce, &current.id, true).await).map(drop)
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::Block;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use keelyard_spec::Location;
 use serde::Serialize;
 
@@ -36,7 +36,7 @@ pub struct RoleBinding {
 /// The cluster's accounts, and every policy in which it may have a binding.
 pub async fn list_accounts_and_policies(
     gce: &Gce,
-) -> Result<(Vec<AccountReply>, Vec<(PolicyScope, IamPolicy)>), Failure> {
+) -> Result<(Vec<AccountReply>, Vec<(PolicyScope, IamPolicy)>), ProviderError> {
     let mut scopes = vec![PolicyScope::Project];
     if let Location::Gs { bucket, .. } = &gce.spec.backups.to {
         scopes.push(PolicyScope::Bucket(bucket.clone()));
@@ -49,14 +49,14 @@ pub async fn list_accounts_and_policies(
             .map(|account| PolicyScope::Account(gce.project.account_with_email(&account.email)))
             .collect();
         let policies = policies_of(gce, scopes).await?;
-        Ok::<_, Failure>((accounts, policies))
+        Ok::<_, ProviderError>((accounts, policies))
     };
     let (mut policies, (accounts, more_policies)) = tokio::try_join!(policies_of(gce, scopes), of_accounts)?;
     policies.extend(more_policies);
     Ok((accounts, policies))
 }
 
-async fn policies_of(gce: &Gce, scopes: Vec<PolicyScope>) -> Result<Vec<(PolicyScope, IamPolicy)>, Failure> {
+async fn policies_of(gce: &Gce, scopes: Vec<PolicyScope>) -> Result<Vec<(PolicyScope, IamPolicy)>, ProviderError> {
     let read = |scope: PolicyScope| async move {
         match (gce.policy(&scope).await?, scope) {
             // The account has just been listed, so it exists.
@@ -162,7 +162,7 @@ impl RoleBinding {
     }
 
     /// The policy's `etag` makes this fail, and so be retried, if anybody else has changed the policy meanwhile.
-    async fn set(&self, gce: &Gce, is_wanted: bool) -> Result<Handle, Failure> {
+    async fn set(&self, gce: &Gce, is_wanted: bool) -> Result<Handle, ProviderError> {
         let _lock = gce.policy_lock.lock().await;
         let present = match (gce.policy(&self.scope).await?, &self.scope) {
             (Some(policy), _) => policy,
@@ -208,7 +208,7 @@ impl ResourceKind for RoleBinding {
         format!("{} as {} on {}", self.account, self.role, self.scope)
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         let mut keys = Vec::from_iter(ServiceAccount::key_if_own(&self.account));
         if self.has_custom_role() {
             keys.push(CustomRole::key(&self.role));
@@ -219,8 +219,8 @@ impl ResourceKind for RoleBinding {
         keys
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Update
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Update
     }
 
     fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -233,15 +233,15 @@ impl ResourceKind for RoleBinding {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         self.set(gce, true).await
     }
 
-    async fn update(&self, _: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn update(&self, _: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         self.set(gce, true).await
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         current.resource.set(gce, false).await.map(drop)
     }
 

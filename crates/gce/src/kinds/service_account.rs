@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use keelyard_cloud::terraform::Block;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Failure, Key, RetryWarning};
+use keelyard_engine::{ProviderError, ResourceKey, RetryWarning};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -39,7 +39,7 @@ pub struct AccountReply {
 }
 
 /// The accounts that have the cluster's names. They are listed, since a deleted one answers 403 when it is read.
-pub async fn list(gce: &Gce) -> Result<Vec<AccountReply>, Failure> {
+pub async fn list(gce: &Gce) -> Result<Vec<AccountReply>, ProviderError> {
     let request = Iam.get(gce.project.path("serviceAccounts")).query("pageSize", 100);
     let mut accounts: Vec<AccountReply> = gce.api.list(request).await?;
     accounts.retain(|account| gce.project.is_own_account(&gce.project.account_with_email(&account.email)));
@@ -50,7 +50,7 @@ impl ServiceAccount {
     pub const TERRAFORM_TYPE: &str = "google_service_account";
 
     /// The key by which to depend on an account. A pre-existing account has none, since it is not in the plan.
-    pub fn key_if_own(account: &str) -> Option<Key> {
+    pub fn key_if_own(account: &str) -> Option<ResourceKey> {
         (!is_pre_existing_account(account)).then(|| Self::key(account))
     }
 }
@@ -77,7 +77,7 @@ impl ResourceKind for ServiceAccount {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let fields = json!({"displayName": self.display_name, "description": gce.project.owner_tag()});
         let body = json!({"accountId": self.name, "serviceAccount": fields});
         gce.api.execute(Iam.post(gce.project.path("serviceAccounts")).body(body)).await?;
@@ -93,13 +93,13 @@ impl ResourceKind for ServiceAccount {
         Ok(Handle::new(gce.project.account_path(&self.name)))
     }
 
-    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let result = gce.api.execute(Iam.post(&current.id).verb("enable").body(json!({}))).await;
         gce.ignore_unknown_account(result, "enable").await?.ok_or_else(|| not_known_yet(&self.name))?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         let result = gce.api.execute(Iam.delete(&current.id)).await;
         gce.ignore_unknown_account(result, "delete").await.map(drop)
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use ipnet::Ipv4Net;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -48,12 +48,12 @@ impl ResourceKind for Subnet {
         self.name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![Network::key(&self.network)]
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Nothing
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Nothing
     }
 
     fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -73,7 +73,7 @@ impl ResourceKind for Subnet {
         Ok(())
     }
 
-    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let body = json!({
             "network": gce.project.network_path(&self.network),
             "ipCidrRange": self.range,
@@ -82,13 +82,13 @@ impl ResourceKind for Subnet {
         gce.insert(gce.project.regional("subnetworks"), &self.name, body).await
     }
 
-    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let request = Compute.post(format!("{}/setPrivateIpGoogleAccess", current.id));
         gce.api.run_operation(request.body(json!({"privateIpGoogleAccess": self.private_google_access}))).await?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), ProviderError> {
         gce.remove(&current.id).await
     }
 

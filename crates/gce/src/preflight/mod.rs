@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use anyhow::anyhow;
 use keelyard_cloud::ResourceChange;
-use keelyard_engine::{Action, Failure};
+use keelyard_engine::{Action, ProviderError};
 use serde::Deserialize;
 
 use crate::api::{Iam, ROLE_LIMIT_ADVICE, Storage, ignore_forbidden};
@@ -55,7 +55,7 @@ fn machines_in<'r>(resources: &[&'r Resource]) -> Vec<&'r MachineSettings> {
 impl Gce {
     /// Fails with everything that Google will certainly refuse, and returns warnings for what it probably will. A
     /// policy or a role may have conditions that these calls do not evaluate, so those only cause warnings.
-    pub(crate) async fn preflight(&self, changes: &[ResourceChange<'_, Self>]) -> Result<Vec<String>, Failure> {
+    pub(crate) async fn preflight(&self, changes: &[ResourceChange<'_, Self>]) -> Result<Vec<String>, ProviderError> {
         let mut new = Vec::new();
         for change in changes {
             if change.action != Action::Update {
@@ -75,14 +75,14 @@ impl Gce {
         Ok(warnings)
     }
 
-    pub(crate) fn require_no_problems(&self, problems: &[String]) -> Result<(), Failure> {
+    pub(crate) fn require_no_problems(&self, problems: &[String]) -> Result<(), ProviderError> {
         if problems.is_empty() {
             return Ok(());
         }
         Err(anyhow!("the spec cannot work in project {}:\n{}", self.project.id(), problems.join("\n")).into())
     }
 
-    async fn check_permissions(&self) -> Result<Option<String>, Failure> {
+    async fn check_permissions(&self) -> Result<Option<String>, ProviderError> {
         let mut needed = Vec::from_iter(permissions::calls(&self.spec).permissions());
         // Storage permissions are usually granted on the bucket, and the check of organization policies is optional.
         needed.retain(|name| !name.starts_with("storage.") && !name.starts_with("orgpolicy."));
@@ -98,7 +98,7 @@ impl Gce {
         )))
     }
 
-    async fn check_role_limit(&self, new: &[&Resource]) -> Result<Vec<String>, Failure> {
+    async fn check_role_limit(&self, new: &[&Resource]) -> Result<Vec<String>, ProviderError> {
         let mut names = BTreeSet::new();
         for resource in new {
             if let Resource::CustomRole(role) = resource {
@@ -124,7 +124,7 @@ impl Gce {
     }
 
     /// The control plane's binding has a condition, which a bucket takes only with uniform access.
-    async fn check_buckets(&self, new: &[&Resource]) -> Result<Vec<String>, Failure> {
+    async fn check_buckets(&self, new: &[&Resource]) -> Result<Vec<String>, ProviderError> {
         let mut problems = Vec::new();
         for resource in new {
             let Resource::RoleBinding(binding) = resource else { continue };
@@ -146,7 +146,7 @@ impl Gce {
         Ok(problems)
     }
 
-    async fn check_shielded_images(&self, new: &[&Resource]) -> Result<Vec<String>, Failure> {
+    async fn check_shielded_images(&self, new: &[&Resource]) -> Result<Vec<String>, ProviderError> {
         let mut images = BTreeSet::new();
         for machine in machines_in(new) {
             if machine.shielded {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -80,13 +80,13 @@ fn relevant_constraints(project: &Project, new: &[&Resource]) -> BTreeMap<&'stat
 }
 
 impl Gce {
-    pub(super) async fn check_org_policies(&self, new: &[&Resource]) -> Result<Vec<String>, Failure> {
+    pub(super) async fn check_org_policies(&self, new: &[&Resource]) -> Result<Vec<String>, ProviderError> {
         let constraints = relevant_constraints(&self.project, new);
         let checks: Vec<_> = constraints.iter().map(|(name, values)| self.check_constraint(name, values)).collect();
         Ok(try_join_all(checks).await?.into_iter().flatten().collect())
     }
 
-    async fn check_constraint(&self, name: &str, values: &BTreeSet<String>) -> Result<Option<String>, Failure> {
+    async fn check_constraint(&self, name: &str, values: &BTreeSet<String>) -> Result<Option<String>, ProviderError> {
         let request = ResourceManager
             .post(format!("projects/{}", self.project.id()))
             .verb("getEffectiveOrgPolicy")

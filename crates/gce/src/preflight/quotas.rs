@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_cloud::{Outputs, ResourceChange};
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::Deserialize;
 
 use crate::api::{Compute, ignore_forbidden};
@@ -127,7 +127,10 @@ fn demand(
 }
 
 impl Gce {
-    pub(super) async fn check_quotas(&self, changes: &[ResourceChange<'_, Self>]) -> Result<Vec<String>, Failure> {
+    pub(super) async fn check_quotas(
+        &self,
+        changes: &[ResourceChange<'_, Self>],
+    ) -> Result<Vec<String>, ProviderError> {
         let mut new = Vec::new();
         let mut old = Vec::new();
         for change in changes {
@@ -156,7 +159,7 @@ impl Gce {
         Ok(problems)
     }
 
-    async fn quotas(&self) -> Result<Vec<Quota>, Failure> {
+    async fn quotas(&self) -> Result<Vec<Quota>, ProviderError> {
         let project = format!("projects/{}", self.project.id());
         let region = format!("{project}/regions/{}", self.project.settings.region);
         let (mut of_project, of_region) = tokio::try_join!(self.quotas_of(project), self.quotas_of(region))?;
@@ -165,13 +168,13 @@ impl Gce {
         Ok(of_project)
     }
 
-    async fn quotas_of(&self, path: String) -> Result<Vec<Quota>, Failure> {
+    async fn quotas_of(&self, path: String) -> Result<Vec<Quota>, ProviderError> {
         let reply: Option<QuotasReply> = ignore_forbidden(self.api.send(Compute.get(path)).await)?;
         Ok(reply.map(|reply| reply.quotas).unwrap_or_default())
     }
 
     /// Shared-core types count as less than they report, and are left out.
-    async fn cpus_by_type(&self, new: &[&Resource], old: &[Resource]) -> Result<BTreeMap<String, u32>, Failure> {
+    async fn cpus_by_type(&self, new: &[&Resource], old: &[Resource]) -> Result<BTreeMap<String, u32>, ProviderError> {
         let mut types = BTreeSet::new();
         for resource in new.iter().copied().chain(old) {
             types.extend(machines_of(resource).map(|(machine, zone, _)| (machine.machine_type.as_str(), zone)));

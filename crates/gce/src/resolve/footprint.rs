@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use keelyard_cloud::{Choices, Note};
-use keelyard_engine::Failure;
+use keelyard_cloud::{CloudChoices, Note};
+use keelyard_engine::ProviderError;
 use serde::Serialize;
 
 use crate::Gce;
@@ -26,7 +26,7 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    pub fn from_state(choices: &Choices) -> Result<Self> {
+    pub fn from_state(choices: &CloudChoices) -> Result<Self> {
         let is_new = !choices.has(&INTERNAL_ADDRESS);
         let mut zones = if is_new { Some(BTreeSet::new()) } else { choices.get(&GROUP_ZONES)? };
         if let Some(zones) = &mut zones {
@@ -40,7 +40,7 @@ impl Footprint {
     }
 }
 
-fn store<T: Serialize>(choices: &mut Choices, note: &Note<BTreeSet<T>>, values: BTreeSet<T>) -> Result<()> {
+fn store<T: Serialize>(choices: &mut CloudChoices, note: &Note<BTreeSet<T>>, values: BTreeSet<T>) -> Result<()> {
     if values.is_empty() {
         choices.remove(note);
         return Ok(());
@@ -72,14 +72,14 @@ impl Gce {
     }
 
     /// Checks the places that are new, and forgets those that are empty. Returns the problems.
-    pub(super) async fn resolve_footprint(&self, choices: &mut Choices) -> Result<Vec<String>, Failure> {
+    pub(super) async fn resolve_footprint(&self, choices: &mut CloudChoices) -> Result<Vec<String>, ProviderError> {
         self.resolve_zones(choices).await?;
         let mut problems = self.resolve_pre_existing_accounts(choices).await?;
         problems.extend(self.resolve_dns_names(choices).await?);
         Ok(problems)
     }
 
-    async fn resolve_zones(&self, choices: &mut Choices) -> Result<(), Failure> {
+    async fn resolve_zones(&self, choices: &mut CloudChoices) -> Result<(), ProviderError> {
         let mut zones = self.zones_of_spec();
         let has_no_others = choices.get(&GROUP_ZONES)?.is_some_and(|stored| stored.is_subset(&zones));
         if choices.has(&INTERNAL_ADDRESS) && !has_no_others {
@@ -90,7 +90,7 @@ impl Gce {
         Ok(store(choices, &GROUP_ZONES, zones)?)
     }
 
-    async fn resolve_pre_existing_accounts(&self, choices: &mut Choices) -> Result<Vec<String>, Failure> {
+    async fn resolve_pre_existing_accounts(&self, choices: &mut CloudChoices) -> Result<Vec<String>, ProviderError> {
         let stored = choices.get(&PRE_EXISTING_ACCOUNTS)?.unwrap_or_default();
         let mut accounts = self.project.pre_existing_accounts();
         let mut problems = Vec::new();
@@ -117,7 +117,7 @@ impl Gce {
         Ok(problems)
     }
 
-    async fn resolve_dns_names(&self, choices: &mut Choices) -> Result<Vec<String>, Failure> {
+    async fn resolve_dns_names(&self, choices: &mut CloudChoices) -> Result<Vec<String>, ProviderError> {
         let stored = choices.get(&DNS_NAMES)?.unwrap_or_default();
         let mut names = BTreeSet::from_iter(DnsName::of(&self.spec));
         let mut problems = Vec::new();

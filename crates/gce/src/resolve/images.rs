@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 use keelyard_cloud::reply::number;
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use keelyard_spec::{Arch, Os};
 use serde::Deserialize;
 
@@ -47,18 +47,18 @@ impl ImageReply {
 
 impl Gce {
     /// An image that the operator may not read is not known to be gone.
-    pub(crate) async fn unusable_images(&self, images: &BTreeSet<&str>) -> Result<BTreeSet<String>, Failure> {
+    pub(crate) async fn unusable_images(&self, images: &BTreeSet<&str>) -> Result<BTreeSet<String>, ProviderError> {
         let checks: Vec<_> = images.iter().map(|image| self.if_unusable(image)).collect();
         Ok(try_join_all(checks).await?.into_iter().flatten().collect())
     }
 
-    async fn if_unusable(&self, image: &str) -> Result<Option<String>, Failure> {
+    async fn if_unusable(&self, image: &str) -> Result<Option<String>, ProviderError> {
         let is_gone = matches!(ignore_forbidden(self.find_image(image).await)?, Some(None));
         Ok(is_gone.then(|| image.to_owned()))
     }
 
     /// `None` if no machine can be created from it.
-    pub(crate) async fn find_image(&self, image: &str) -> Result<Option<ImageReply>, Failure> {
+    pub(crate) async fn find_image(&self, image: &str) -> Result<Option<ImageReply>, ProviderError> {
         let Some(path) = image_path(self.project.id(), image) else { return Ok(None) };
         Ok(self.api.find(Compute.get(path)).await?.filter(ImageReply::is_usable))
     }

@@ -8,14 +8,14 @@ mod pools;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use keelyard_cloud::Choices;
-use keelyard_engine::Failure;
+use keelyard_cloud::CloudChoices;
+use keelyard_engine::ProviderError;
 
 use crate::Gce;
 use crate::notes::{HAS_PRE_EXISTING_NAT, INTERNAL_ADDRESS};
 
 impl Gce {
-    pub(crate) async fn resolve(&self, mut choices: Choices) -> Result<Choices, Failure> {
+    pub(crate) async fn resolve(&self, mut choices: CloudChoices) -> Result<CloudChoices, ProviderError> {
         let mut problems = self.resolve_pools(&mut choices).await?;
         problems.extend(self.resolve_footprint(&mut choices).await?);
         let is_new = !choices.has(&INTERNAL_ADDRESS);
@@ -35,7 +35,7 @@ impl Gce {
     }
 
     /// Returns false, with nothing changed, if a pre-existing network must be read first.
-    pub(crate) fn resolve_offline(&self, choices: &mut Choices) -> Result<bool> {
+    pub(crate) fn resolve_offline(&self, choices: &mut CloudChoices) -> Result<bool> {
         if self.project.settings.network.is_some() {
             return Ok(choices.has(&INTERNAL_ADDRESS) && choices.nodes_without_slots(&self.spec, true).is_empty());
         }

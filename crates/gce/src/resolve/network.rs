@@ -5,8 +5,8 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
-use keelyard_cloud::{Choices, Slot};
-use keelyard_engine::Failure;
+use keelyard_cloud::{CloudChoices, Slot};
+use keelyard_engine::ProviderError;
 use serde::Deserialize;
 
 use crate::Gce;
@@ -31,7 +31,7 @@ impl Gce {
     }
 
     /// Assigns addresses from the top of the range down, since Google gives workers theirs from the bottom up.
-    pub(super) fn assign_addresses(&self, choices: &mut Choices, mut taken: BTreeSet<Ipv4Addr>) -> Result<()> {
+    pub(super) fn assign_addresses(&self, choices: &mut CloudChoices, mut taken: BTreeSet<Ipv4Addr>) -> Result<()> {
         let range = self.node_range()?;
         taken.extend(choices.slots.iter().map(|slot| slot.address));
         taken.extend(choices.get(&INTERNAL_ADDRESS)?);
@@ -50,7 +50,7 @@ impl Gce {
     }
 
     /// The addresses of the subnet that anybody uses or has reserved.
-    pub(super) async fn taken_addresses(&self) -> Result<BTreeSet<Ipv4Addr>, Failure> {
+    pub(super) async fn taken_addresses(&self) -> Result<BTreeSet<Ipv4Addr>, ProviderError> {
         let (instances, reserved, rules) = tokio::try_join!(
             self.list_zonal::<InstanceSummary>("instances", None),
             self.api.list::<AddressHolder>(Compute.get(self.project.regional("addresses"))),
@@ -70,7 +70,7 @@ impl Gce {
         Ok(taken)
     }
 
-    pub(super) async fn check_pre_existing_network(&self) -> Result<Vec<String>, Failure> {
+    pub(super) async fn check_pre_existing_network(&self) -> Result<Vec<String>, ProviderError> {
         let network = self.project.network();
         if self.api.find::<Meta>(Compute.get(self.project.network_path(&network))).await?.is_none() {
             return Ok(vec![format!("there is no network {network}; create it, or leave `network` out")]);
@@ -104,7 +104,7 @@ impl Gce {
         Ok(problems)
     }
 
-    pub(super) async fn has_pre_existing_nat(&self) -> Result<bool, Failure> {
+    pub(super) async fn has_pre_existing_nat(&self) -> Result<bool, ProviderError> {
         let mut routers: Vec<RouterReply> = self.api.list(Compute.get(self.project.regional("routers"))).await?;
         let network = self.project.network();
         routers.retain(|router| router.network.as_ref().is_some_and(|link| link.name() == network));

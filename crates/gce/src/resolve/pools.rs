@@ -1,8 +1,8 @@
 //! Finds each pool's image, and checks that its zones offer its machines.
 
 use futures::future::try_join_all;
-use keelyard_cloud::Choices;
-use keelyard_engine::Failure;
+use keelyard_cloud::CloudChoices;
+use keelyard_engine::ProviderError;
 use keelyard_spec::{Arch, Pool};
 use serde::Deserialize;
 
@@ -23,7 +23,7 @@ fn has_other_arch(architecture: Option<&str>, pool: &Pool) -> bool {
 
 impl Gce {
     /// Returns the problems of all pools.
-    pub(super) async fn resolve_pools(&self, choices: &mut Choices) -> Result<Vec<String>, Failure> {
+    pub(super) async fn resolve_pools(&self, choices: &mut CloudChoices) -> Result<Vec<String>, ProviderError> {
         let unchecked = choices.unchecked_pools(&self.spec);
         let checks: Vec<_> =
             unchecked.iter().map(|equivalent| self.check_pool(equivalent.pools[0], equivalent.image.clone())).collect();
@@ -39,7 +39,7 @@ impl Gce {
     }
 
     /// The pool's image, and its problems.
-    async fn check_pool(&self, pool: &Pool, pinned: Option<String>) -> Result<(String, Vec<String>), Failure> {
+    async fn check_pool(&self, pool: &Pool, pinned: Option<String>) -> Result<(String, Vec<String>), ProviderError> {
         let mut problems = self.check_types(pool).await?;
         let is_pinned = pinned.is_some();
         let requested = pinned.or(pool.image.clone()).unwrap_or_else(|| family(pool.os, pool.arch));
@@ -64,7 +64,7 @@ impl Gce {
         Ok((image.self_link.path().to_owned(), problems))
     }
 
-    async fn check_types(&self, pool: &Pool) -> Result<Vec<String>, Failure> {
+    async fn check_types(&self, pool: &Pool) -> Result<Vec<String>, ProviderError> {
         let mut types = Vec::from_iter(pool.machine_types().map(|name| ("machineTypes", name)));
         types.extend(pool.disk.as_ref().and_then(|disk| disk.kind.as_deref()).map(|name| ("diskTypes", name)));
         let mut problems = Vec::new();

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelyard_model::{Blueprint, Flow, Sender, ports};
-use keelyard_provider::Place;
+use keelyard_model::{Blueprint, Flow, FlowSource, ports};
+use keelyard_provider::NodeEndpoint;
 use keelyard_spec::{Cni, Ipv4Net, PortRange, Protocol};
 
 use super::peer::Peer;
@@ -16,7 +16,12 @@ const EVERY_PORT: PortRange = PortRange::new(1, u16::MAX);
 /// The ports to open, by source and protocol. `None` means every protocol.
 type AllowedPorts = BTreeMap<(Ipv4Net, Option<Protocol>), BTreeSet<PortRange>>;
 
-pub fn allow_flows(blueprint: &Blueprint, places: &[Place], host: &Peer, firewall: &HostFirewall) -> Vec<String> {
+pub fn allow_flows(
+    blueprint: &Blueprint,
+    places: &[NodeEndpoint],
+    host: &Peer,
+    firewall: &HostFirewall,
+) -> Vec<String> {
     let allowed_ports = allowed_ports(blueprint, places, host.place);
     let network = &blueprint.spec().network;
     let commands = match firewall.kind {
@@ -29,18 +34,19 @@ pub fn allow_flows(blueprint: &Blueprint, places: &[Place], host: &Peer, firewal
     commands.into_iter().map(|command| format!("sudo {command}")).collect()
 }
 
-fn allowed_ports(blueprint: &Blueprint, places: &[Place], host: &Place) -> AllowedPorts {
+fn allowed_ports(blueprint: &Blueprint, places: &[NodeEndpoint], host: &NodeEndpoint) -> AllowedPorts {
     let mut allowed_ports = AllowedPorts::new();
-    for flow in blueprint.flows().iter().filter(|flow| flow.to.include(&host.node.pool, host.node.role)) {
+    for flow in blueprint.flows().iter().filter(|flow| flow.to.includes(&host.node.pool, host.node.role)) {
         // Both firewalls let ICMP echo in by default, and ufw has no rules for the other protocols.
         if !matches!(flow.protocol, None | Some(Protocol::Tcp | Protocol::Udp)) || is_ssh(flow, host) {
             continue;
         }
         let mut sources = Vec::new();
         match &flow.from {
-            Sender::Range(range) => sources.push(*range),
-            Sender::Nodes(nodes) => {
-                let is_sender = |place: &&Place| *place != host && nodes.include(&place.node.pool, place.node.role);
+            FlowSource::Range(range) => sources.push(*range),
+            FlowSource::Nodes(nodes) => {
+                let is_sender =
+                    |place: &&NodeEndpoint| *place != host && nodes.includes(&place.node.pool, place.node.role);
                 sources.extend(places.iter().filter(is_sender).map(|place| Ipv4Net::from(place.address)));
                 if !is_for_nodes_only(blueprint, flow) {
                     sources.push(blueprint.spec().network.pod_cidr);
@@ -55,9 +61,9 @@ fn allowed_ports(blueprint: &Blueprint, places: &[Place], host: &Place) -> Allow
 }
 
 /// keelyard has logged in, so SSH is as open as it needs to be.
-fn is_ssh(flow: &Flow, host: &Place) -> bool {
+fn is_ssh(flow: &Flow, host: &NodeEndpoint) -> bool {
     let mut ssh_ports = host.ssh_ports.iter().copied().chain([ports::SSH.port]);
-    let is_from_outside = matches!(flow.from, Sender::Range(_));
+    let is_from_outside = matches!(flow.from, FlowSource::Range(_));
     is_from_outside && ssh_ports.any(|port| flow.ports == Some(PortRange::single(port)))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keelyard_model::{Blueprint, Flow, Nodes, Sender, ports};
+use keelyard_model::{Blueprint, Flow, FlowSource, NodeScope, ports};
 use keelyard_spec::{Protocol, Role};
 
 use super::peer::Peer;
@@ -57,13 +57,13 @@ impl Connection<'_> {
 
 /// Every connection to or from a host that is not set up yet. The first port of a range stands for all of it.
 pub fn to_probe<'a>(blueprint: &'a Blueprint, peers: &[Peer<'a>]) -> Vec<Connection<'a>> {
-    let among = |nodes: &Nodes| -> Vec<Peer<'a>> {
-        peers.iter().copied().filter(|peer| nodes.include(&peer.place.node.pool, peer.place.node.role)).collect()
+    let among = |nodes: &NodeScope| -> Vec<Peer<'a>> {
+        peers.iter().copied().filter(|peer| nodes.includes(&peer.place.node.pool, peer.place.node.role)).collect()
     };
     let mut seen = BTreeSet::new();
     let mut connections = Vec::new();
     for flow in blueprint.flows() {
-        let Sender::Nodes(senders) = &flow.from else { continue };
+        let FlowSource::Nodes(senders) = &flow.from else { continue };
         let Some(protocol @ (Protocol::Tcp | Protocol::Udp)) = flow.protocol else { continue };
         let Some(port) = flow.ports.map(|ports| ports.start) else { continue };
         let destinations = among(&flow.to);

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use futures::future::join_all;
 use keelyard_provider::Machine;
 use keelyard_spec::Protocol;
-use keelyard_ssh::Session;
+use keelyard_ssh::SshSession;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Child;
 use tokio::sync::mpsc::{self, UnboundedSender};
@@ -31,7 +31,10 @@ pub struct ProbeResults<'a> {
 }
 
 /// `sessions` has every host that the connections name. Every port is free again when this returns.
-pub async fn probe_all<'a>(sessions: &BTreeMap<&str, Session>, connections: Vec<Connection<'a>>) -> ProbeResults<'a> {
+pub async fn probe_all<'a>(
+    sessions: &BTreeMap<&str, SshSession>,
+    connections: Vec<Connection<'a>>,
+) -> ProbeResults<'a> {
     let mut warnings = Vec::new();
     // Each connection is keyed by the output line that reports its success.
     let mut pending: BTreeMap<String, Connection<'a>> =
@@ -115,12 +118,16 @@ fn targets_by_sender<'a>(connections: &BTreeMap<String, Connection<'a>>) -> BTre
     targets
 }
 
-fn probe_failure_warning(direction: &str, session: &Session, error: &anyhow::Error) -> String {
+fn probe_failure_warning(direction: &str, session: &SshSession, error: &anyhow::Error) -> String {
     format!("{}: connections {direction} it were not tried: {}", session.name(), cause(session, error))
 }
 
 /// Returns once the host listens. Each line that it receives by UDP goes to `report`.
-async fn listen(session: &Session, args: Vec<String>, report: UnboundedSender<String>) -> (&Session, Result<Child>) {
+async fn listen(
+    session: &SshSession,
+    args: Vec<String>,
+    report: UnboundedSender<String>,
+) -> (&SshSession, Result<Child>) {
     let start = async {
         let mut command_line = vec!["sh", "-c", include_str!("../scripts/listen.sh"), "sh"];
         for argument in &args {
@@ -151,7 +158,7 @@ async fn stop(mut listener: Child) {
 }
 
 /// Returns a line for each TCP connection that was made.
-async fn connect(session: &Session, seconds: u64, targets: Vec<String>) -> (&Session, Result<String>) {
+async fn connect(session: &SshSession, seconds: u64, targets: Vec<String>) -> (&SshSession, Result<String>) {
     let seconds = seconds.to_string();
     let script = include_str!("../scripts/connect.sh");
     let mut command_line = vec!["bash", "--norc", "-c", script, "bash", &seconds, session.name()];

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use keelyard_model::Blueprint;
-use keelyard_provider::Place;
+use keelyard_provider::NodeEndpoint;
 
 use super::commands;
 use super::connections::Connection;
@@ -14,7 +14,12 @@ use crate::host_firewall::HostFirewall;
 const MAX_SENDERS_SHOWN: usize = 5;
 
 /// Returns the warnings. Fails if a new host lacks a flow without which the cluster cannot work.
-pub fn report(blueprint: &Blueprint, places: &[Place], peers: &[Peer], closed: &[Connection]) -> Result<Vec<String>> {
+pub fn report(
+    blueprint: &Blueprint,
+    places: &[NodeEndpoint],
+    peers: &[Peer],
+    closed: &[Connection],
+) -> Result<Vec<String>> {
     let mut lines = closed_ports(closed);
     let has_no_known_cause = |connection: &Connection| connection.to.facts.host_firewall.is_none();
     if closed.iter().any(has_no_known_cause) {

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
 use keelyard_model::Blueprint;
-use keelyard_provider::Place;
-use keelyard_spec::{Context, Protocol, Spans, parse, yaml};
+use keelyard_provider::NodeEndpoint;
+use keelyard_spec::{Protocol, Spans, SpecContext, parse, yaml};
 
 use super::connections::Connection;
 use super::*;
@@ -12,7 +12,7 @@ use crate::host_firewall::{FirewallKind, HostFirewall};
 /// The control-plane host `connection` and the workers `two` and `three`, at 192.0.2.1 to 192.0.2.3.
 struct Fixture {
     blueprint: Blueprint,
-    places: Vec<Place>,
+    places: Vec<NodeEndpoint>,
     facts: Vec<HostFacts>,
 }
 
@@ -26,12 +26,14 @@ impl Fixture {
             host("two"),
             host("three")
         );
-        let file = yaml::decode("cluster.yaml", text.as_bytes(), &yaml::Limits::SPEC).unwrap();
-        let spec = parse(&file, &Context::new("/srv", "/home/ada"), None).unwrap().spec;
-        let place = |(node, number)| Place { node, address: [192, 0, 2, number].into(), ssh_ports: vec![22] };
+        let file = yaml::decode("cluster.yaml", text.as_bytes(), &yaml::YamlLimits::SPEC).unwrap();
+        let spec = parse(&file, &SpecContext::new("/srv", "/home/ada"), None).unwrap().spec;
+        let place = |(node, number)| NodeEndpoint { node, address: [192, 0, 2, number].into(), ssh_ports: vec![22] };
         let places: Vec<_> = spec.nodes().into_iter().zip(1..).map(place).collect();
-        let facts =
-            |place: &Place| HostFacts { addresses: vec![(place.address, "eth1".into())], ..HostFacts::default() };
+        let facts = |place: &NodeEndpoint| HostFacts {
+            addresses: vec![(place.address, "eth1".into())],
+            ..HostFacts::default()
+        };
         Self {
             blueprint: Blueprint::new(&spec, &Spans::none(), BTreeMap::new()).unwrap(),
             facts: places.iter().map(facts).collect(),

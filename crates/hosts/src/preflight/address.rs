@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use keelyard_model::ports;
-use keelyard_spec::{Network, Node, Protocol};
+use keelyard_spec::{DesiredNode, Network, Protocol};
 
 use crate::facts::HostFacts;
 
 /// Chooses the address of a new node. The error is a message for the user.
-pub fn choose(node: &Node, facts: &HostFacts, network: &Network) -> Result<Ipv4Addr, String> {
+pub fn choose(node: &DesiredNode, facts: &HostFacts, network: &Network) -> Result<Ipv4Addr, String> {
     let all_addresses = || match facts.addresses.as_slice() {
         [] => "none".to_owned(),
         all => Vec::from_iter(all.iter().map(|(address, _)| address.to_string())).join(", "),

@@ -3,14 +3,14 @@
 use std::net::Ipv4Addr;
 
 use keelyard_model::Blueprint;
-use keelyard_spec::Node;
+use keelyard_spec::DesiredNode;
 
 use crate::facts::HostFacts;
 
 /// A host, with the node that it is meant to be.
 pub struct Candidate<'a> {
     pub blueprint: &'a Blueprint,
-    pub node: &'a Node,
+    pub node: &'a DesiredNode,
     pub facts: &'a HostFacts,
     /// The node's address, if one could be chosen.
     pub address: Option<Ipv4Addr>,

@@ -15,8 +15,8 @@ use anyhow::{Result, ensure};
 use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_model::Blueprint;
 use keelyard_model::node_files::paths;
-use keelyard_provider::{Cluster, Place, Survey};
-use keelyard_spec::Node;
+use keelyard_provider::{NodeEndpoint, ProviderConfig, Survey};
+use keelyard_spec::DesiredNode;
 
 use self::candidate::{Candidate, HostFindings};
 use crate::facts::HostFacts;
@@ -26,7 +26,7 @@ const KIND: &str = "host";
 
 /// `wanted` are the hosts that the spec lists, and `leaving` are the known hosts that it no longer lists.
 pub fn check(
-    cluster: &Cluster,
+    cluster: &ProviderConfig,
     blueprint: &Blueprint,
     wanted: &[HostObservation],
     leaving: &[HostObservation],
@@ -37,7 +37,7 @@ pub fn check(
         survey: Survey::default(),
         problems: Vec::new(),
         owners_of_unique_values: cluster
-            .known
+            .known_nodes
             .iter()
             .map(|place| (("address", place.address.to_string()), &*place.node.name))
             .collect(),
@@ -60,12 +60,12 @@ pub fn check(
         problems.join("\n  ")
     );
     let order: BTreeMap<_, _> = wanted.iter().map(|observation| &observation.node.name).zip(0..).collect();
-    survey.places.sort_by_key(|place| order.get(&place.node.name).copied());
+    survey.node_endpoints.sort_by_key(|place| order.get(&place.node.name).copied());
     Ok(survey)
 }
 
 struct Preflight<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a ProviderConfig,
     blueprint: &'a Blueprint,
     survey: Survey,
     problems: Vec<String>,
@@ -74,8 +74,8 @@ struct Preflight<'a> {
 }
 
 impl<'a> Preflight<'a> {
-    fn known(&self, name: &str) -> Option<&'a Place> {
-        self.cluster.known.iter().find(|place| place.node.name == name)
+    fn known(&self, name: &str) -> Option<&'a NodeEndpoint> {
+        self.cluster.known_nodes.iter().find(|place| place.node.name == name)
     }
 
     fn owns(&self, observation: &HostObservation) -> bool {
@@ -96,7 +96,7 @@ impl<'a> Preflight<'a> {
             Some(owner) if *owner != self.cluster.id => Err(format!(
                 "it belongs to another keelyard cluster, whose id is {owner}; \
                  take it out of that one, or run `{} reset` on it",
-                paths::NODE_PROGRAM
+                paths::NODE_BINARY
             )),
             _ => Ok(facts),
         }
@@ -113,7 +113,7 @@ impl<'a> Preflight<'a> {
             (Err(cause), None) => return self.add_problem(observation, &cause),
             (Err(cause), Some(known)) => {
                 self.survey.unreachable.insert(node.name.clone(), format!("{}: {cause}", observation.route));
-                return self.survey.places.push(Place { node: node.clone(), ..known.clone() });
+                return self.survey.node_endpoints.push(NodeEndpoint { node: node.clone(), ..known.clone() });
             }
         };
         if let Some(problem) = self.node_name_conflict(observation, facts) {
@@ -176,7 +176,11 @@ impl<'a> Preflight<'a> {
             self.survey.changes.push(Change { fields, ..Change::new(Action::Create, KIND, &node.name) });
             self.survey.absent.insert(node.name.clone());
         }
-        self.survey.places.push(Place { node: node.clone(), address, ssh_ports: address::ssh_ports(facts) });
+        self.survey.node_endpoints.push(NodeEndpoint {
+            node: node.clone(),
+            address,
+            ssh_ports: address::ssh_ports(facts),
+        });
     }
 
     fn node_name_conflict(&self, observation: &HostObservation, facts: &HostFacts) -> Option<String> {
@@ -187,13 +191,15 @@ impl<'a> Preflight<'a> {
                  take it out of the spec and apply, then list it under the new name"
             ));
         }
-        let fix = format!("run `{} reset` on it", paths::NODE_PROGRAM);
+        let fix = format!("run `{} reset` on it", paths::NODE_BINARY);
         facts.is_set_up.then(|| format!("it is still set up as {name}, which has left the cluster; {fix}"))
     }
 
     fn check_leaving(&mut self, observation: &'a HostObservation) {
         let name = &observation.node.name;
-        self.survey.changes.push(Change { disturbs: vec![name.clone()], ..Change::new(Action::Delete, KIND, name) });
+        self.survey
+            .changes
+            .push(Change { disrupted_nodes: vec![name.clone()], ..Change::new(Action::Delete, KIND, name) });
         let cause = match self.usable_facts(observation) {
             Ok(_) if self.owns(observation) => return,
             Ok(_) => "it no longer carries this node's claim".to_owned(),
@@ -203,7 +209,7 @@ impl<'a> Preflight<'a> {
     }
 }
 
-fn forbidden_change(known: &Place, node: &Node) -> Option<String> {
+fn forbidden_change(known: &NodeEndpoint, node: &DesiredNode) -> Option<String> {
     let address = node.host.as_ref().and_then(|host| host.internal_address).unwrap_or(known.address);
     let change = if node.role != known.node.role {
         format!("role cannot change from {} to {}", known.node.role, node.role)

@@ -1,6 +1,6 @@
 //! Checks that a host's pre-existing container runtime suits the cluster.
 
-use keelyard_spec::{Cni, Source, Spec, Version};
+use keelyard_spec::{BundleSource, Cni, Spec, Version};
 
 use super::candidate::{Candidate, HostFindings};
 
@@ -73,7 +73,7 @@ impl Candidate<'_> {
 /// No registry serves the images of `packages`, nor the one that runs keelyard's node agent.
 fn changes_to_do_without_containerd(spec: &Spec) -> Vec<&'static str> {
     let changes = [
-        (spec.kubernetes.source == Source::Packages, "set `kubernetes.source: upstream`"),
+        (spec.kubernetes.source == BundleSource::Packages, "set `kubernetes.source: upstream`"),
         (spec.network.cni == Cni::Builtin, "choose another `network.cni`"),
         (spec.storage.enabled, "set `storage.enabled: false`"),
         (spec.network.load_balancer.enabled, "set `network.loadBalancer.enabled: false`"),

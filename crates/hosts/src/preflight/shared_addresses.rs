@@ -1,6 +1,6 @@
 //! Checks that `apiVIP` and the load balancers' addresses are unused and on the hosts' network.
 
-use keelyard_provider::Cluster;
+use keelyard_provider::ProviderConfig;
 use keelyard_spec::{AddressRange, Ipv4Net, Role};
 
 use crate::facts::HostFacts;
@@ -12,7 +12,7 @@ const FIX_IN_USE: &str = "choose addresses that nothing else uses";
 const FIX_WRONG_NETWORK: &str = "ARP works only within one network, so choose from";
 
 /// Each message names a cause and its fix.
-pub fn problems(cluster: &Cluster, observations: &[HostObservation]) -> Vec<String> {
+pub fn problems(cluster: &ProviderConfig, observations: &[HostObservation]) -> Vec<String> {
     let hosts: Vec<_> = observations
         .iter()
         .filter_map(|observation| Some((&observation.node, observation.facts.as_ref().ok()?)))

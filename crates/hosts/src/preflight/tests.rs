@@ -1,5 +1,5 @@
-use keelyard_spec::{Context, Protocol, Spans, parse, yaml};
-use keelyard_ssh::Arrival;
+use keelyard_spec::{Protocol, Spans, SpecContext, parse, yaml};
+use keelyard_ssh::SshServerEndpoint;
 
 use super::*;
 use crate::facts::{DiskSpace, ListeningSocket, REQUIRED_SPACE};
@@ -11,7 +11,7 @@ const POOLS: &str = "pools:\n\
 
 /// A cluster of the hosts `one` and `two`, which both pass all checks.
 struct Fixture {
-    cluster: Cluster,
+    cluster: ProviderConfig,
     observations: Vec<HostObservation>,
     leaving: Vec<HostObservation>,
 }
@@ -19,21 +19,25 @@ struct Fixture {
 impl Fixture {
     fn new(settings: &str) -> Self {
         let text = format!("name: demo\nprovider: hosts\n{POOLS}{settings}");
-        let file = yaml::decode("cluster.yaml", text.as_bytes(), &yaml::Limits::SPEC).unwrap();
-        let spec = parse(&file, &Context::new("/srv", "/home/ada"), None).unwrap().spec;
-        let observation = |(node, number): (Node, u8)| HostObservation {
+        let file = yaml::decode("cluster.yaml", text.as_bytes(), &yaml::YamlLimits::SPEC).unwrap();
+        let spec = parse(&file, &SpecContext::new("/srv", "/home/ada"), None).unwrap().spec;
+        let observation = |(node, number): (DesiredNode, u8)| HostObservation {
             route: format!("{}.test", node.name),
             node,
             facts: Ok(suitable_host(number)),
         };
         let observations = spec.nodes().into_iter().zip(1..).map(observation).collect();
-        Self { cluster: Cluster { id: ID.into(), spec, known: Vec::new() }, observations, leaving: Vec::new() }
+        Self {
+            cluster: ProviderConfig { id: ID.into(), spec, known_nodes: Vec::new() },
+            observations,
+            leaving: Vec::new(),
+        }
     }
 
     /// The same cluster after an apply.
     fn running() -> Self {
         let mut fixture = Self::new("");
-        fixture.cluster.known = fixture.survey().unwrap().places;
+        fixture.cluster.known_nodes = fixture.survey().unwrap().node_endpoints;
         for HostObservation { node, facts, .. } in &mut fixture.observations {
             let facts = facts.as_mut().unwrap();
             facts.owner = Some(ID.into());
@@ -65,7 +69,7 @@ impl Fixture {
 fn suitable_host(number: u8) -> HostFacts {
     let address = [198, 51, 100, number].into();
     HostFacts {
-        arrival: Arrival { address: Some(std::net::IpAddr::V4(address)), port: Some(22) },
+        arrival: SshServerEndpoint { address: Some(std::net::IpAddr::V4(address)), port: Some(22) },
         kernel: "Linux".into(),
         kernel_release: "6.12.48+deb13-amd64".into(),
         architecture: "x86_64".into(),
@@ -99,7 +103,7 @@ fn new_hosts_are_claimed_and_running_ones_left_alone() {
 
     let again = Fixture::running().survey().unwrap();
     assert!(again.changes.is_empty() && again.absent.is_empty() && again.warnings.is_empty(), "{again:?}");
-    assert_eq!(again.places, survey.places);
+    assert_eq!(again.node_endpoints, survey.node_endpoints);
 }
 
 type Defect = (fn(&mut HostFacts), &'static str);
@@ -224,14 +228,14 @@ fn of_two_duplicates_the_new_host_is_rejected() {
         .assert_rejected("two (two.test): it has the same address as one");
     let mut fixture =
         Fixture::running().with(0, |facts| *facts = HostFacts { machine_id: "id2".into(), ..suitable_host(1) });
-    fixture.cluster.known.remove(0);
+    fixture.cluster.known_nodes.remove(0);
     fixture.assert_rejected("one (one.test): it has the same machine id as two");
 }
 
 #[test]
 fn the_address_is_the_given_one_then_the_one_logged_in_to_then_the_default_routes() {
     let second = |facts: &mut HostFacts| facts.addresses.push(([203, 0, 113, 2].into(), "eth1".into()));
-    let address = |fixture: Fixture| fixture.survey().unwrap().places[1].address.to_string();
+    let address = |fixture: Fixture| fixture.survey().unwrap().node_endpoints[1].address.to_string();
     let arriving_at =
         |at: [u8; 4]| Fixture::new("").with(1, second).with(1, |facts| facts.arrival.address = Some(at.into()));
     assert_eq!(address(arriving_at([203, 0, 113, 2])), "203.0.113.2");
@@ -251,7 +255,7 @@ fn every_open_port_of_sshd_is_kept() {
         facts.arrival.port = Some(2200);
         facts.listeners.push(listener(Some([127, 0, 0, 1]), 6010, "sshd"));
     });
-    assert_eq!(fixture.survey().unwrap().places[0].ssh_ports, [22, 2200]);
+    assert_eq!(fixture.survey().unwrap().node_endpoints[0].ssh_ports, [22, 2200]);
 }
 
 #[test]
@@ -259,17 +263,20 @@ fn a_known_host_stays_recorded_if_it_is_unreachable_or_claimed_by_another_cluste
     let mut fixture = Fixture::running().with(0, |facts| facts.owner = Some("ba9876543210".into()));
     fixture.observations[1].facts = Err("No route to host".into());
     let survey = fixture.survey().unwrap();
-    assert_eq!(survey.places, fixture.cluster.known);
+    assert_eq!(survey.node_endpoints, fixture.cluster.known_nodes);
     assert!(survey.unreachable["one"].contains("another keelyard cluster, whose id is ba9876543210"));
     assert_eq!(survey.unreachable["two"], "two.test: No route to host");
-    fixture.cluster.known.clear();
+    fixture.cluster.known_nodes.clear();
     fixture.assert_rejected("one (one.test): it belongs to another keelyard cluster");
 }
 
 #[test]
 fn a_wiped_host_is_claimed_again_if_it_has_the_nodes_address() {
     let survey = Fixture::running().with(0, |facts| *facts = suitable_host(1)).survey().unwrap();
-    assert_eq!((Vec::from_iter(survey.absent), survey.places[0].node.name.as_str()), (vec!["one".to_owned()], "one"));
+    assert_eq!(
+        (Vec::from_iter(survey.absent), survey.node_endpoints[0].node.name.as_str()),
+        (vec!["one".to_owned()], "one")
+    );
     Fixture::running()
         .with(0, |facts| *facts = suitable_host(9))
         .assert_rejected("it lacks the node's address 198.51.100.1");
@@ -280,7 +287,7 @@ fn a_node_keeps_its_name_and_role() {
     let mut renamed = Fixture::running();
     renamed.observations[1].node.name = "three".into();
     renamed.assert_rejected("it is already the node two");
-    renamed.cluster.known.pop();
+    renamed.cluster.known_nodes.pop();
     renamed.assert_rejected("it is still set up as two");
 
     let mut promoted = Fixture::running();
@@ -293,7 +300,7 @@ fn a_host_that_the_spec_dropped_is_deleted_even_if_unreachable() {
     let mut fixture = Fixture::running();
     fixture.leaving.extend(fixture.observations.pop());
     let survey = fixture.survey().unwrap();
-    assert_eq!((survey.changes[0].to_string().as_str(), survey.places.len()), ("delete host two", 1));
+    assert_eq!((survey.changes[0].to_string().as_str(), survey.node_endpoints.len()), ("delete host two", 1));
     assert!(survey.unreachable.is_empty());
     fixture.leaving[0].facts = Err("No route to host".into());
     assert!(fixture.survey().unwrap().unreachable.contains_key("two"));
@@ -308,7 +315,7 @@ fn shared_addresses_must_be_free_and_on_the_hosts_network() {
     balanced("203.0.113.0/28").assert_rejected("choose from 198.51.100.0/24");
 
     let with_vip = |mut fixture: Fixture, address: &str| {
-        let keelyard_spec::Provider::Hosts(hosts) = &mut fixture.cluster.spec.provider else { unreachable!() };
+        let keelyard_spec::ProviderSpec::Hosts(hosts) = &mut fixture.cluster.spec.provider else { unreachable!() };
         hosts.api_vip = address.parse().ok();
         fixture
     };

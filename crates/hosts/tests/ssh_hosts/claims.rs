@@ -9,14 +9,14 @@ fn owner(host: &Host) -> Option<String> {
 
 /// Installs a fake keelyard-node. The cluster tests cover the real one's reset.
 fn install_fake_node_binary(host: &Host, script: &str) {
-    host.write(paths::NODE_PROGRAM, &format!("#!/bin/sh\n{script}\n")).unwrap();
-    host.run(&format!("chmod +x {}; touch {}/journal", paths::NODE_PROGRAM, paths::NODE_STATE)).unwrap();
+    host.write(paths::NODE_BINARY, &format!("#!/bin/sh\n{script}\n")).unwrap();
+    host.run(&format!("chmod +x {}; touch {}/journal", paths::NODE_BINARY, paths::NODE_STATE)).unwrap();
 }
 
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn destroying_a_partly_created_cluster_leaves_the_hosts_as_they_were() {
-    let bed = Bed::new(2).unwrap();
+    let bed = Testbed::new(2).unwrap();
     bed[0].write("/opt/theirs", "").unwrap();
     let files = || Vec::from_iter(bed.iter().map(|host| host.run("find /etc /opt /root /var/lib | sort").unwrap()));
     let before = files();
@@ -35,17 +35,17 @@ async fn destroying_a_partly_created_cluster_leaves_the_hosts_as_they_were() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn another_clusters_host_is_neither_claimed_nor_reset() {
-    let bed = Bed::new(1).unwrap();
+    let bed = Testbed::new(1).unwrap();
     let late = TestSpec { id: "ba9876543210", ..TestSpec::new(&bed, &[0]) };
     let provider = late.provider();
     let survey = provider.survey().await.unwrap();
     TestSpec::new(&bed, &[0]).apply().await;
     install_fake_node_binary(&bed[0], "touch /root/was-reset");
 
-    let error = provider.create(&survey, &BTreeMap::new(), Arc::new(Silent)).await.unwrap_err();
+    let error = provider.create(&survey, &BTreeMap::new(), Arc::new(NoProgress)).await.unwrap_err();
     assert_one_line_has(&error.to_string(), &["host-1", "another keelyard cluster", ID]);
     assert_one_line_has(&late.survey_error().await, &["host-1", "another keelyard cluster", ID]);
-    provider.remove(&survey.places[0]).await.unwrap();
+    provider.remove(&survey.node_endpoints[0]).await.unwrap();
     provider.destroy().await.unwrap();
     assert!(owner(&bed[0]).as_deref() == Some(ID) && !bed[0].path("/root/was-reset").exists());
 }
@@ -53,7 +53,7 @@ async fn another_clusters_host_is_neither_claimed_nor_reset() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn a_failed_reset_is_an_error_and_an_unreachable_host_a_warning() {
-    let bed = Bed::new(3).unwrap();
+    let bed = Testbed::new(3).unwrap();
     let mut test_spec = TestSpec::new(&bed, &[0, 1, 2]);
     test_spec.apply().await;
     install_fake_node_binary(&bed[0], "echo \"$@\" >/root/was-reset");
@@ -74,7 +74,7 @@ async fn a_failed_reset_is_an_error_and_an_unreachable_host_a_warning() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn an_unreachable_host_is_skipped_and_a_wiped_one_claimed_again() {
-    let bed = Bed::new(3).unwrap();
+    let bed = Testbed::new(3).unwrap();
     let mut test_spec = TestSpec::new(&bed, &[0, 1, 2]);
     test_spec.apply().await;
     let places = test_spec.known.clone();
@@ -95,19 +95,19 @@ async fn an_unreachable_host_is_skipped_and_a_wiped_one_claimed_again() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn a_removed_host_is_released_and_can_be_claimed_in_the_same_run() {
-    let bed = Bed::new(2).unwrap();
+    let bed = Testbed::new(2).unwrap();
     let mut test_spec = TestSpec::new(&bed, &[0, 1]);
     test_spec.apply().await;
     let provider = test_spec.provider();
     let survey = provider.survey().await.unwrap();
-    provider.remove(&survey.places[1]).await.unwrap();
+    provider.remove(&survey.node_endpoints[1]).await.unwrap();
     assert_eq!((owner(&bed[0]).as_deref(), owner(&bed[1])), (Some(ID), None));
 
     bed[1].small_disk(paths::NODE_STATE, 1).unwrap();
     bed[1].run(&format!("head -c 1M /dev/zero >{}/filler", paths::NODE_STATE)).unwrap();
-    let error = provider.create(&survey, &BTreeMap::new(), Arc::new(Silent)).await.unwrap_err();
+    let error = provider.create(&survey, &BTreeMap::new(), Arc::new(NoProgress)).await.unwrap_err();
     assert_one_line_has(&error.to_string(), &["cannot claim host-2", "No space left on device"]);
     bed[1].run(&format!("umount {}", paths::NODE_STATE)).unwrap();
-    provider.create(&survey, &BTreeMap::new(), Arc::new(Silent)).await.unwrap();
+    provider.create(&survey, &BTreeMap::new(), Arc::new(NoProgress)).await.unwrap();
     assert_eq!(owner(&bed[1]).as_deref(), Some(ID));
 }

@@ -3,8 +3,8 @@ use super::*;
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn a_closed_port_between_hosts_is_named_before_anything_is_changed() {
-    let sudo = keelyard_testbed::Setup { sudo_user: Some("admin"), ..Default::default() };
-    let bed = Bed::with(&[Default::default(), sudo, Default::default()]).unwrap();
+    let sudo = keelyard_testbed::HostSetup { sudo_user: Some("admin"), ..Default::default() };
+    let bed = Testbed::with(&[Default::default(), sudo, Default::default()]).unwrap();
     let test_spec = TestSpec::new(&bed, &[0, 1, 2]);
     let filter = |index: usize, rule: &str| {
         let table = format!("table ip owner {{ chain input {{ type filter hook input priority 0; {rule}; }}; }}");

@@ -2,7 +2,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
 
-use keelyard_testbed::Setup;
+use keelyard_testbed::HostSetup;
 use tokio::process::Command;
 
 use super::*;
@@ -15,10 +15,11 @@ async fn new_key(path: &Path, passphrase: &str) {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn a_key_sudo_another_port_and_a_jump_host_all_lead_to_root() {
-    let sudo = Setup { sudo_user: Some("admin"), port: 2222, ..Setup::default() };
-    let bed = Bed::with(&[Setup::default(), sudo, Setup { behind: Some(1), ..Setup::default() }]).unwrap();
+    let sudo = HostSetup { sudo_user: Some("admin"), port: 2222, ..HostSetup::default() };
+    let bed =
+        Testbed::with(&[HostSetup::default(), sudo, HostSetup { behind: Some(1), ..HostSetup::default() }]).unwrap();
     let mut test_spec = TestSpec::new(&bed, &[0, 1, 2]);
-    let directory = bed.folder().join("it's \"100%d\" [odd] *");
+    let directory = bed.directory().join("it's \"100%d\" [odd] *");
     fs_err::create_dir(&directory).unwrap();
     for (field, file) in [("keyFile", bed.key_file()), ("sshConfig", bed.ssh_config())] {
         fs_err::rename(file, directory.join(field)).unwrap();
@@ -39,9 +40,9 @@ async fn a_key_sudo_another_port_and_a_jump_host_all_lead_to_root() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn the_agent_and_the_users_config_are_used() {
-    let hidden = Setup { sudo_user: Some("admin"), port: 2200, behind: Some(0), ..Setup::default() };
-    let bed = Bed::with(&[Setup::default(), hidden]).unwrap();
-    let socket = bed.folder().join("agent");
+    let hidden = HostSetup { sudo_user: Some("admin"), port: 2200, behind: Some(0), ..HostSetup::default() };
+    let bed = Testbed::with(&[HostSetup::default(), hidden]).unwrap();
+    let socket = bed.directory().join("agent");
     let mut agent = Command::new("ssh-agent");
     let _agent = agent.arg("-Da").arg(&socket).stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
     eventually("the agent listens", || socket.exists()).await;
@@ -67,7 +68,7 @@ async fn the_agent_and_the_users_config_are_used() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn a_changed_host_key_is_refused_on_a_host_and_on_a_jump_host() {
-    let bed = Bed::with(&[Setup::default(), Setup { behind: Some(0), ..Setup::default() }]).unwrap();
+    let bed = Testbed::with(&[HostSetup::default(), HostSetup { behind: Some(0), ..HostSetup::default() }]).unwrap();
     let mut test_spec = TestSpec::new(&bed, &[0, 1]);
     fs_err::write(bed.ssh_config(), "StrictHostKeyChecking yes\n").unwrap();
     assert_one_line_has(&test_spec.survey_error().await, &["host-1", "allows known keys only"]);
@@ -91,11 +92,11 @@ async fn a_changed_host_key_is_refused_on_a_host_and_on_a_jump_host() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn each_failed_login_names_its_host_and_cause_and_no_host_is_touched() {
-    let mut setups = vec![Setup::default(); 9];
+    let mut setups = vec![HostSetup::default(); 9];
     setups[4].sudo_user = Some("admin");
-    let bed = Bed::with(&setups).unwrap();
+    let bed = Testbed::with(&setups).unwrap();
     let mut test_spec = TestSpec::new(&bed, &[0, 1, 2, 3, 4, 5, 6, 7, 8]);
-    let [wrong, locked, open] = ["wrong", "locked", "open"].map(|name| bed.folder().join(name));
+    let [wrong, locked, open] = ["wrong", "locked", "open"].map(|name| bed.directory().join(name));
     new_key(&wrong, "").await;
     new_key(&locked, "a passphrase").await;
     fs_err::copy(bed.key_file(), &open).unwrap();
@@ -109,7 +110,7 @@ async fn each_failed_login_names_its_host_and_cause_and_no_host_is_touched() {
     bed[5].copy(&locked.with_extension("pub"), "/root/.ssh/authorized_keys").unwrap();
     workers[4]["keyFile"] = json!(locked);
     bed[6].write("/root/.bashrc", "echo Welcome\n").unwrap();
-    workers[6]["keyFile"] = json!(bed.folder().join("missing"));
+    workers[6]["keyFile"] = json!(bed.directory().join("missing"));
     workers[7]["keyFile"] = json!(open);
 
     let error = test_spec.survey_error().await;
@@ -132,10 +133,10 @@ async fn each_failed_login_names_its_host_and_cause_and_no_host_is_touched() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn a_jump_host_is_not_flooded_with_logins() {
-    let mut setups = vec![Setup { behind: Some(0), ..Setup::default() }; 15];
+    let mut setups = vec![HostSetup { behind: Some(0), ..HostSetup::default() }; 15];
     setups[0].behind = None;
-    let bed = Bed::with(&setups).unwrap();
+    let bed = Testbed::with(&setups).unwrap();
     bed[0].run("echo MaxStartups 10 >/etc/ssh/sshd_config.d/strict.conf; systemctl restart ssh").unwrap();
     let survey = TestSpec::new(&bed, &Vec::from_iter(1..15)).provider().survey().await.unwrap();
-    assert_eq!(survey.places.len(), 14);
+    assert_eq!(survey.node_endpoints.len(), 14);
 }

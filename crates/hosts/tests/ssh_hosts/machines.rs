@@ -2,16 +2,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use futures::future::try_join_all;
-use keelyard_provider::Exited;
-use keelyard_testbed::{Host, Setup};
+use keelyard_provider::CommandFailed;
+use keelyard_testbed::{Host, HostSetup};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::process::Command;
 
 use super::*;
 
-fn root_and_sudo() -> Bed {
-    Bed::with(&[Setup::default(), Setup { sudo_user: Some("admin"), ..Setup::default() }]).unwrap()
+fn root_and_sudo() -> Testbed {
+    Testbed::with(&[HostSetup::default(), HostSetup { sudo_user: Some("admin"), ..HostSetup::default() }]).unwrap()
 }
 
 fn connections(host: &Host) -> usize {
@@ -30,8 +30,8 @@ async fn args_streams_and_exit_codes_pass_unchanged() {
         assert!(machine.run(&["cat"], &bytes).await.unwrap() == bytes);
         for code in [3, 255] {
             let script = format!("echo Connection refused >&2; exit {code}");
-            let exited: Exited = machine.run(&["sh", "-c", &script], &[]).await.unwrap_err().downcast().unwrap();
-            assert_eq!((exited.status.code(), exited.said.as_str()), (Some(code), "Connection refused"));
+            let exited: CommandFailed = machine.run(&["sh", "-c", &script], &[]).await.unwrap_err().downcast().unwrap();
+            assert_eq!((exited.status.code(), exited.stderr.as_str()), (Some(code), "Connection refused"));
         }
         let mut in_terminal = machine.command(&["test", "-t", "1"], true);
         assert!(in_terminal.stdin(Stdio::null()).output().await.unwrap().status.success());
@@ -46,7 +46,7 @@ async fn a_file_arrives_whole_or_not_at_all() {
     let bed = root_and_sudo();
     let mut test_spec = TestSpec::new(&bed, &[0, 1]);
     let machines = test_spec.apply().await;
-    let [small, large] = ["small", "large"].map(|name| bed.folder().join(name));
+    let [small, large] = ["small", "large"].map(|name| bed.directory().join(name));
     fs_err::write(&small, "small").unwrap();
     fs_err::write(&large, vec![7; 8 << 20]).unwrap();
 
@@ -71,7 +71,7 @@ async fn a_file_arrives_whole_or_not_at_all() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn a_forward_reaches_loopback_outlasts_a_lost_connection_and_closes() {
-    let bed = Bed::with(&[Setup::default(), Setup { behind: Some(0), ..Setup::default() }]).unwrap();
+    let bed = Testbed::with(&[HostSetup::default(), HostSetup { behind: Some(0), ..HostSetup::default() }]).unwrap();
     let machine = TestSpec::new(&bed, &[1]).apply().await.remove(0);
     let forward = machine.forward(6444).await.unwrap();
     bed[1].run("systemd-run systemd-socket-activate --listen 127.0.0.1:6444 --accept --inetd cat").unwrap();
@@ -98,7 +98,7 @@ async fn a_forward_reaches_loopback_outlasts_a_lost_connection_and_closes() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn a_command_connects_by_itself_and_says_why_it_cannot() {
-    let bed = Bed::new(1).unwrap();
+    let bed = Testbed::new(1).unwrap();
     let mut test_spec = TestSpec::new(&bed, &[0]);
     test_spec.apply().await;
     eventually("the dropped provider's connection ends", || connections(&bed[0]) == 0).await;
@@ -124,7 +124,7 @@ async fn a_killed_process_leaves_no_connection_file_or_held_pipe() {
         tokio::io::stdin().read_u8().await.unwrap_err();
         return;
     }
-    let bed = Bed::with(&[Setup::default(), Setup { behind: Some(0), ..Setup::default() }]).unwrap();
+    let bed = Testbed::with(&[HostSetup::default(), HostSetup { behind: Some(0), ..HostSetup::default() }]).unwrap();
     let temporary = tempfile::tempdir_in("/tmp").unwrap();
     let mut child = Command::new(std::env::current_exe().unwrap());
     child.args(["--ignored", "--nocapture", "a_killed_process_leaves"]).env("TMPDIR", temporary.path());

@@ -11,11 +11,11 @@ mod preflight;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use keelyard_bundle::Silent;
+use keelyard_bundle::NoProgress;
 use keelyard_hosts::Hosts;
-use keelyard_provider::{Cluster, Machine, Place, Provider};
-use keelyard_spec::{Context, parse, yaml};
-use keelyard_testbed::Bed;
+use keelyard_provider::{Machine, MachineProvider, NodeEndpoint, ProviderConfig};
+use keelyard_spec::{SpecContext, parse, yaml};
+use keelyard_testbed::Testbed;
 use serde_json::{Value, json};
 
 const ID: &str = "0123456789ab";
@@ -25,12 +25,12 @@ const ID: &str = "0123456789ab";
 struct TestSpec {
     id: &'static str,
     spec: Value,
-    known: Vec<Place>,
+    known: Vec<NodeEndpoint>,
 }
 
 impl TestSpec {
     /// The first of these hosts is the control plane.
-    fn new(bed: &Bed, hosts: &[usize]) -> Self {
+    fn new(bed: &Testbed, hosts: &[usize]) -> Self {
         let pools = bed.pools(&hosts[..1], &hosts[1..]);
         let spec = json!({"name": "demo", "provider": {"hosts": bed.provider()}, "pools": pools});
         Self { id: ID, spec, known: Vec::new() }
@@ -41,17 +41,17 @@ impl TestSpec {
     }
 
     fn provider(&self) -> Hosts {
-        let file = yaml::decode("cluster.yaml", self.spec.to_string().as_bytes(), &yaml::Limits::SPEC).unwrap();
-        let spec = parse(&file, &Context::new("/", "/"), None).unwrap().spec;
-        Hosts::new(Cluster { id: self.id.to_owned(), spec, known: self.known.clone() }).unwrap()
+        let file = yaml::decode("cluster.yaml", self.spec.to_string().as_bytes(), &yaml::YamlLimits::SPEC).unwrap();
+        let spec = parse(&file, &SpecContext::new("/", "/"), None).unwrap().spec;
+        Hosts::new(ProviderConfig { id: self.id.to_owned(), spec, known_nodes: self.known.clone() }).unwrap()
     }
 
     /// Claims the hosts, and records their places.
     async fn apply(&mut self) -> Vec<Arc<dyn Machine>> {
         let provider = self.provider();
         let survey = provider.survey().await.unwrap();
-        provider.create(&survey, &BTreeMap::new(), Arc::new(Silent)).await.unwrap();
-        self.known = survey.places;
+        provider.create(&survey, &BTreeMap::new(), Arc::new(NoProgress)).await.unwrap();
+        self.known = survey.node_endpoints;
         self.known.iter().map(|place| provider.machine(place).unwrap()).collect()
     }
 

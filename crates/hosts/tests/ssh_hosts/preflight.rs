@@ -1,11 +1,11 @@
-use keelyard_testbed::Setup;
+use keelyard_testbed::HostSetup;
 
 use super::*;
 
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn all_unsuitable_hosts_are_rejected_at_once() {
-    let bed = Bed::new(5).unwrap();
+    let bed = Testbed::new(5).unwrap();
     let mut test_spec = TestSpec::new(&bed, &[0, 1, 2, 3, 4]);
     bed[0].write("/etc/ssh/sshd_config.d/strict.conf", "AllowTcpForwarding no\n").unwrap();
     bed[0].run("systemctl restart ssh; systemd-run busybox httpd -f -p 6443").unwrap();
@@ -38,16 +38,16 @@ async fn all_unsuitable_hosts_are_rejected_at_once() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn a_host_with_its_own_containerd_and_a_second_address_is_accepted() {
-    let bed = Bed::with(&[Setup { containerd: true, ..Setup::default() }]).unwrap();
+    let bed = Testbed::with(&[HostSetup { containerd: true, ..HostSetup::default() }]).unwrap();
     bed[0].run("ip address add 198.19.0.1/24 dev eth0").unwrap();
     let mut test_spec = TestSpec::new(&bed, &[0]);
     test_spec.spec["pools"][0]["hosts"][0]["internalAddress"] = json!("198.19.0.1");
     test_spec.spec["kubernetes"] = json!({"source": "packages"});
     let provider = test_spec.provider();
     let survey = provider.survey().await.unwrap();
-    assert_eq!((survey.places[0].address, survey.warnings), ([198, 19, 0, 1].into(), Vec::new()));
-    assert_eq!(provider.api_endpoint(&survey.places[0]), Some(bed[0].address().to_string()));
-    assert_eq!(provider.other_names(&survey.places[0]), [bed[0].address().to_string()]);
+    assert_eq!((survey.node_endpoints[0].address, survey.warnings), ([198, 19, 0, 1].into(), Vec::new()));
+    assert_eq!(provider.api_endpoint(&survey.node_endpoints[0]), Some(bed[0].address().to_string()));
+    assert_eq!(provider.extra_api_names(&survey.node_endpoints[0]), [bed[0].address().to_string()]);
 
     bed[0].run("systemd-run systemd-socket-activate --listen /run/cri-dockerd.sock true").unwrap();
     eventually("the second runtime listens", || bed[0].run("ss -Hlx | grep cri-dockerd").is_ok()).await;
@@ -60,7 +60,7 @@ async fn a_host_with_its_own_containerd_and_a_second_address_is_accepted() {
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn problems_that_only_show_later_get_a_warning() {
-    let bed = Bed::with(&[Setup { containerd: true, ..Setup::default() }]).unwrap();
+    let bed = Testbed::with(&[HostSetup { containerd: true, ..HostSetup::default() }]).unwrap();
     let script = r#"lists=/lib/modules/$(uname -r); mkdir -p "$lists"
         printf 'kernel/%s.ko\n' nf_tables nf_conntrack veth vxlan bridge br_netfilter >"$lists/modules.builtin"
         printf 'kernel/%s.ko.xz:\n' overlay nft_compat xt_conntrack >"$lists/modules.dep"

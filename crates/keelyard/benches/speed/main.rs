@@ -11,8 +11,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use keelyard_bundle::Bundle;
-use keelyard_spec::{Source, release};
-use keelyard_testbed::{BareApi, Bed, Host, Setup, count_ssh_commands, in_parallel, kubeadm};
+use keelyard_spec::{BundleSource, release};
+use keelyard_testbed::{Host, HostSetup, StandaloneApiServer, Testbed, count_ssh_commands, in_parallel, kubeadm};
 
 use self::cost::{Cost, KEELYARD, NODE_BINARY, Watched, measure};
 
@@ -65,7 +65,7 @@ fn main() -> Result<()> {
         eprintln!("this is a benchmark: run it with `cargo bench`");
         return Ok(());
     }
-    let bundle = keelyard_testbed::bundle(release::newest(Source::Packages))?;
+    let bundle = keelyard_testbed::bundle(release::newest(BundleSource::Packages))?;
     let cores = std::thread::available_parallelism()?;
     let build = if cfg!(debug_assertions) { "debug" } else { "release" };
     println!("Kubernetes {}, {cores} cores, {build} build, pairs of runs: {}", bundle.version, arguments.runs);
@@ -232,17 +232,17 @@ fn released_binary() -> Result<PathBuf> {
 
 /// No cluster can be Ready sooner than its API server alone.
 fn floor(bundle: &Bundle) -> Result<f64> {
-    let server = BareApi::start(bundle, env!("CARGO_TARGET_TMPDIR").as_ref());
+    let server = StandaloneApiServer::start(bundle, env!("CARGO_TARGET_TMPDIR").as_ref());
     Ok(tokio::runtime::Runtime::new()?.block_on(server)?.took.as_secs_f64())
 }
 
 /// As kubeadm's hosts are: containerd runs and has the images, and the binaries are on the disk.
-fn hosts_with(bundle: &Bundle, count: usize) -> Result<Bed> {
+fn hosts_with(bundle: &Bundle, count: usize) -> Result<Testbed> {
     let cache = keelyard_testbed::cache()?;
     let (binary, image) = tokio::runtime::Runtime::new()?.block_on(cache.node_image(bundle, NODE_BINARY.as_ref()))?;
     let binaries: Vec<_> = bundle.files.values().chain([&binary]).collect();
     let images: Vec<_> = bundle.images.iter().chain([&image]).collect();
-    let bed = Bed::with(&vec![Setup { containerd: true, ..Setup::default() }; count])?;
+    let bed = Testbed::with(&vec![HostSetup { containerd: true, ..HostSetup::default() }; count])?;
     in_parallel(&bed, |host| host.preload(&binaries, &images))?;
     Ok(bed)
 }

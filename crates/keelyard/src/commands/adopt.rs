@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use keelyard_lifecycle::{Adopted, BackupKeyChoice};
+use keelyard_lifecycle::{AdoptOutcome, BackupKeyChoice};
 
 use crate::arguments::CommonOptions;
 use crate::environment::{chown_to_sudo_user, confirming_tools, downloader};
@@ -24,7 +24,7 @@ pub async fn run(key: Option<PathBuf>, new_backup_key: bool, common: &CommonOpti
     };
     let tools = confirming_tools(common, "adopt")?;
     let summary = match keelyard_lifecycle::adopt(&tools, file, context, &downloader(common), &choice).await? {
-        Adopted::Kubeadm { fields, written } => {
+        AdoptOutcome::Kubeadm { fields, written } => {
             for path in &written {
                 // Some file systems do not support owners, and the file is usable anyway.
                 chown_to_sudo_user(path).unwrap_or_else(|error| terminal::warning(format_args!("{error:#}")));
@@ -39,10 +39,10 @@ pub async fn run(key: Option<PathBuf>, new_backup_key: bool, common: &CommonOpti
                  the cluster's settings. Then `keelyard plan` shows what the first `apply` changes."
             )
         }
-        Adopted::Rebuilt => {
+        AdoptOutcome::Rebuilt => {
             format!("The state of {name} is rebuilt. `keelyard plan` shows whether the cluster differs from the spec.")
         }
-        Adopted::AlreadyManaged => format!("Cluster {name} is already in the state."),
+        AdoptOutcome::AlreadyManaged => format!("Cluster {name} is already in the state."),
     };
     terminal::eprint_line(advice::with_files(&summary));
     Ok(())

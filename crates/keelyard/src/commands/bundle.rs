@@ -1,7 +1,7 @@
 //! `bundle fetch`, `bundle export` and `bundle import`.
 
 use anyhow::Result;
-use keelyard_lifecycle::{Purpose, bundles};
+use keelyard_lifecycle::{LoadPurpose, bundles};
 use keelyard_model::Blueprint;
 
 use super::up;
@@ -41,5 +41,5 @@ async fn blueprint(common: &CommonOptions) -> Result<Blueprint> {
         Some(target) => target,
         None => Target::generated(up::new_spec(up::DEFAULT_NAME, None).to_string())?,
     };
-    Ok(target.load(Purpose::Describe, common).await?.blueprint)
+    Ok(target.load(LoadPurpose::Describe, common).await?.blueprint)
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keelyard_lifecycle::{Cluster, Purpose};
+use keelyard_lifecycle::{Cluster, LoadPurpose};
 use keelyard_protocol::Size;
 
 use super::change::report;
@@ -26,7 +26,7 @@ pub async fn list_backups(output: OutputOptions, common: &CommonOptions) -> Resu
     let identity = target.identity()?;
     // Backups outlive their cluster, and after `delete` only the spec says where they are.
     let needs_spec = matches!(target, Target::File(..)) && !Cluster::exists(&identity.state, &identity.name).await?;
-    let loaded = if needs_spec { Some(target.load(Purpose::Describe, common).await?) } else { None };
+    let loaded = if needs_spec { Some(target.load(LoadPurpose::Describe, common).await?) } else { None };
     let spec = loaded.as_ref().map(|loaded| loaded.blueprint.spec());
     let backups = keelyard_lifecycle::backup::list(&tools(common)?, &identity.state, &identity.name, spec).await?;
     if output.is_json() {
@@ -55,7 +55,7 @@ fn print_output_path(file: &Path) -> Result<()> {
 }
 
 pub async fn restore(backup: &Path, key: Option<&Path>, volumes: VolumeOptions, common: &CommonOptions) -> Result<()> {
-    let loaded = Target::resolve(common).await?.load(Purpose::Build, common).await?;
+    let loaded = Target::resolve(common).await?.load(LoadPurpose::Build, common).await?;
     let tools = confirming_tools(common, "restore")?;
     let scratch = tempfile::tempdir().context("cannot create a temporary directory")?;
     let file = keelyard_lifecycle::backup::fetch(&tools, loaded.blueprint.spec(), backup, scratch.path()).await?;
@@ -80,7 +80,7 @@ pub async fn rotate(what: RotateCommand, common: &CommonOptions) -> Result<()> {
             } else {
                 "Older kubeconfigs no longer work; `keelyard kubeconfig` makes a new one."
             };
-            (cluster.rotate_authorities(keep_old).await?, Some(advice))
+            (cluster.rotate_cas(keep_old).await?, Some(advice))
         }
     };
     report(&name, &applied, common)?;

@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use keelyard_lifecycle::{Loaded, operator_policy};
-use keelyard_model::{Blueprint, Site, parse_port};
+use keelyard_lifecycle::{LoadedSpec, operator_policy};
+use keelyard_model::{Blueprint, ClusterFacts, parse_port};
 use keelyard_spec::{Location, Spec};
 use serde_json::json;
 
@@ -15,9 +15,9 @@ use crate::exit::refusal;
 use crate::terminal::{self, Table};
 
 pub async fn run(what: ExplainCommand, common: &CommonOptions) -> Result<ExitCode> {
-    let Loaded { blueprint, site, .. } = describe(common).await?;
+    let LoadedSpec { blueprint, cluster_facts, .. } = describe(common).await?;
     let spec = blueprint.spec();
-    let is_state_unread = site.is_none() && !matches!(spec.state, Location::Folder(_));
+    let is_state_unread = cluster_facts.is_none() && !matches!(spec.state, Location::Directory(_));
     let shows_flows = matches!(what, ExplainCommand::Firewall { .. } | ExplainCommand::Reach { .. });
     if shows_flows && is_state_unread && spec.provider.kind().is_cloud() && spec.firewall.node_port_access.is_empty() {
         terminal::warning(format_args!(
@@ -28,17 +28,17 @@ pub async fn run(what: ExplainCommand, common: &CommonOptions) -> Result<ExitCod
     }
     match what {
         ExplainCommand::Ports(output) => ports(&blueprint, output)?,
-        ExplainCommand::Firewall { format } => firewall(&blueprint, site.as_ref(), format)?,
+        ExplainCommand::Firewall { format } => firewall(&blueprint, cluster_facts.as_ref(), format)?,
         ExplainCommand::Credentials(output) => credentials(&blueprint, output)?,
         ExplainCommand::Permissions(output) => permissions(blueprint.spec(), output)?,
         ExplainCommand::Reach { from, to, port, output } => {
             let (port, protocol) = parse_port(&port).map_err(refusal)?;
-            let verdict = blueprint.reach_at(site.as_ref(), &from, &to, port, protocol).map_err(refusal)?;
+            let verdict = blueprint.reach_at(cluster_facts.as_ref(), &from, &to, port, protocol).map_err(refusal)?;
             let is_in_node_range = match (spec.network.node_cidr, from.parse::<Ipv4Addr>()) {
                 (Some(range), Ok(address)) => range.contains(&address),
                 _ => false,
             };
-            if !verdict.open && site.is_none() && is_in_node_range {
+            if !verdict.open && cluster_facts.is_none() && is_in_node_range {
                 terminal::warning(format_args!(
                     "{from} is assumed not to be a node; if it is one, name its pool instead"
                 ));
@@ -66,7 +66,7 @@ fn ports(blueprint: &Blueprint, output: OutputOptions) -> Result<()> {
     terminal::print_line(Table::new(["pool", "port", "protocol", "address", "owner", "purpose"], rows))
 }
 
-fn firewall(blueprint: &Blueprint, site: Option<&Site>, format: FirewallFormat) -> Result<()> {
+fn firewall(blueprint: &Blueprint, cluster_facts: Option<&ClusterFacts>, format: FirewallFormat) -> Result<()> {
     if !blueprint.spec().firewall.enabled {
         terminal::warning("firewall.enabled is false: the cluster needs these flows, but keelyard closes nothing else");
     }
@@ -77,7 +77,7 @@ fn firewall(blueprint: &Blueprint, site: Option<&Site>, format: FirewallFormat) 
             let rows = blueprint.explain_firewall().into_iter();
             let rows = rows.map(|row| [row.from, row.to, row.protocol, row.ports, row.reason]);
             terminal::print_line(Table::new(["from", "to", "protocol", "ports", "reason"], rows))?;
-            match blueprint.explain_load_balancers(site) {
+            match blueprint.explain_load_balancers(cluster_facts) {
                 Some(note) => terminal::print_line(format_args!("\n{note}")),
                 None => Ok(()),
             }

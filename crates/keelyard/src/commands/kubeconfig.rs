@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use keelyard_engine::write_atomically;
-use keelyard_lifecycle::Teammate;
+use keelyard_lifecycle::KubeconfigUser;
 use keelyard_pki::{Certificate, Kubeconfig};
 
 use crate::arguments::{self, CommonOptions};
@@ -18,7 +18,7 @@ use crate::target::open_cluster;
 use crate::terminal;
 
 pub async fn run(options: arguments::KubeconfigOptions, common: &CommonOptions) -> Result<()> {
-    let teammate = options.user.map(|user| Teammate { user, groups: options.group, ttl: options.ttl });
+    let teammate = options.user.map(|user| KubeconfigUser { user, groups: options.group, ttl: options.ttl });
     let cluster = open_cluster(common).await?;
     let kubeconfig = cluster.kubeconfig(teammate.as_ref()).await?;
     if let Some((name, host)) = cluster.unmanaged_dns_record() {

@@ -1,7 +1,7 @@
 //! `list`, and the local clusters that have lost their state.
 
 use anyhow::Result;
-use keelyard_lifecycle::{Listing, Orphan, Summary};
+use keelyard_lifecycle::{ClusterListing, ClusterSummary, OrphanedCluster};
 use keelyard_spec::Location;
 
 use crate::arguments::{CommonOptions, OutputOptions};
@@ -17,7 +17,7 @@ async fn state(common: &CommonOptions) -> Result<Location> {
 
 pub async fn list(output: OutputOptions, common: &CommonOptions) -> Result<()> {
     let state = state(common).await?;
-    let Listing { clusters, damaged } = keelyard_lifecycle::list(&state).await?;
+    let ClusterListing { clusters, damaged } = keelyard_lifecycle::list(&state).await?;
     let orphans = keelyard_lifecycle::orphans(&state).await?;
     damaged.iter().for_each(terminal::warning);
     if output.is_json() {
@@ -73,7 +73,7 @@ pub async fn warn_of_orphans_named(name: &str, state: &Location) -> Result<()> {
     Ok(())
 }
 
-fn table_of_clusters(clusters: Vec<Summary>) -> String {
+fn table_of_clusters(clusters: Vec<ClusterSummary>) -> String {
     let rows = clusters.into_iter().map(|cluster| {
         [
             cluster.name,
@@ -86,8 +86,8 @@ fn table_of_clusters(clusters: Vec<Summary>) -> String {
     Table::new(["name", "provider", "version", "nodes", "created"], rows).to_string()
 }
 
-fn table_of_orphans(orphans: Vec<Orphan>) -> String {
-    let rows = orphans.into_iter().map(|Orphan { name, id, running, last_state }| {
+fn table_of_orphans(orphans: Vec<OrphanedCluster>) -> String {
+    let rows = orphans.into_iter().map(|OrphanedCluster { name, id, running, last_state }| {
         let running = if running { "yes" } else { "no" };
         let last_state =
             last_state.map_or("unknown; it may be fine in another state".to_owned(), |state| state.to_string());
@@ -97,7 +97,7 @@ fn table_of_orphans(orphans: Vec<Orphan>) -> String {
     format!("Local clusters without state, which `keelyard delete --id ID` removes:\n{table}")
 }
 
-fn describe(Orphan { name, id, running, last_state }: &Orphan) -> String {
+fn describe(OrphanedCluster { name, id, running, last_state }: &OrphanedCluster) -> String {
     let condition = if *running { "is still running" } else { "is still on this machine" };
     let state = match last_state {
         Some(state) => format!("{state} no longer records it"),

@@ -1,7 +1,7 @@
 //! `phase list` and `phase run`.
 
 use anyhow::Result;
-use keelyard_protocol::{Phase, Selection, Visibility};
+use keelyard_protocol::{Phase, PhaseSelection, Visibility};
 
 use crate::arguments::CommonOptions;
 use crate::exit::refusal;
@@ -21,7 +21,7 @@ pub fn list(all: bool) -> Result<()> {
 }
 
 pub async fn run(phase: &str, node: Option<&str>, common: &CommonOptions) -> Result<()> {
-    Selection::named(phase).map_err(refusal)?;
+    PhaseSelection::named(phase).map_err(refusal)?;
     let changes = open_cluster(common).await?.run_phase(phase, node).await?;
     if changes.is_empty() {
         terminal::print_line("No changes.")

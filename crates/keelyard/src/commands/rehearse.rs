@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use keelyard_lifecycle::{Check, Purpose, Verdict};
+use keelyard_lifecycle::{CheckResult, CheckVerdict, LoadPurpose};
 
 use crate::arguments::{CommonOptions, OutputOptions};
 use crate::environment::{invocation, tools};
@@ -11,7 +11,7 @@ use crate::target::{Target, default_state, open_cluster};
 use crate::terminal::{self, Table};
 
 pub async fn run(keep: bool, output: OutputOptions, common: &CommonOptions) -> Result<ExitCode> {
-    let loaded = Target::resolve(common).await?.load(Purpose::Describe, common).await?;
+    let loaded = Target::resolve(common).await?.load(LoadPurpose::Describe, common).await?;
     let rehearsal = keelyard_lifecycle::rehearse(&tools(common)?, &loaded, &default_state()?, keep).await?;
     if output.is_json() {
         terminal::print_json(&rehearsal)?;
@@ -38,15 +38,15 @@ pub async fn verify(output: OutputOptions, common: &CommonOptions) -> Result<Exi
     Ok(if verification.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn label(verdict: Verdict) -> &'static str {
+fn label(verdict: CheckVerdict) -> &'static str {
     match verdict {
-        Verdict::Passed => "passed",
-        Verdict::Failed => "failed",
-        Verdict::NotRun => "not run",
+        CheckVerdict::Passed => "passed",
+        CheckVerdict::Failed => "failed",
+        CheckVerdict::NotRun => "not run",
     }
 }
 
-fn describe(checks: &[Check], notes: &[String]) -> String {
+fn describe(checks: &[CheckResult], notes: &[String]) -> String {
     // A detail of several lines, such as a pod's log, gets a row for each.
     let rows = checks.iter().flat_map(|check| {
         let mut lines = check.detail.lines().map(str::to_owned);
@@ -56,6 +56,6 @@ fn describe(checks: &[Check], notes: &[String]) -> String {
     let notes: String = notes.iter().map(|note| format!("note: {note}\n")).collect();
     let count =
         |verdict| format!("{} {}", checks.iter().filter(|check| check.verdict == verdict).count(), label(verdict));
-    let counts = [Verdict::Passed, Verdict::Failed, Verdict::NotRun].map(count).join(", ");
+    let counts = [CheckVerdict::Passed, CheckVerdict::Failed, CheckVerdict::NotRun].map(count).join(", ");
     format!("{}\n\n{notes}Checks: {counts}.", Table::new(["check", "result", "detail"], rows))
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use keelyard_addons::secrets::with_fields_hidden;
-use keelyard_lifecycle::{Inquiry, Loaded, Purpose};
-use keelyard_model::{Addon, Blueprint, Site};
+use keelyard_lifecycle::{ExportLookup, LoadPurpose, LoadedSpec};
+use keelyard_model::{Blueprint, ClusterFacts, RenderedAddon};
 use keelyard_spec::{ProviderKind, Role, yaml};
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ pub fn init(name: &str, provider: ProviderKind) -> Result<()> {
 }
 
 pub async fn check(common: &CommonOptions) -> Result<()> {
-    let loaded = Target::resolve(common).await?.load(Purpose::Describe, common).await?;
+    let loaded = Target::resolve(common).await?.load(LoadPurpose::Describe, common).await?;
     let spec = loaded.blueprint.spec();
     end_of_life::warn(spec);
     terminal::print_line(format_args!(
@@ -28,19 +28,19 @@ pub async fn check(common: &CommonOptions) -> Result<()> {
         spec.name,
         spec.kubernetes.version,
         spec.provider.kind(),
-        count(spec.count(Role::ControlPlane) as usize, "control-plane node"),
-        count(spec.count(Role::Worker) as usize, "worker"),
+        count(spec.node_count(Role::ControlPlane) as usize, "control-plane node"),
+        count(spec.node_count(Role::Worker) as usize, "worker"),
     ))
 }
 
-pub async fn describe(common: &CommonOptions) -> Result<Loaded> {
-    Target::resolve(common).await?.load(Purpose::Describe, common).await
+pub async fn describe(common: &CommonOptions) -> Result<LoadedSpec> {
+    Target::resolve(common).await?.load(LoadPurpose::Describe, common).await
 }
 
 pub async fn render(what: RenderCommand, common: &CommonOptions) -> Result<()> {
     match what {
         RenderCommand::Spec { format } => {
-            let loaded = Target::resolve(common).await?.load(Purpose::Describe, common).await?;
+            let loaded = Target::resolve(common).await?.load(LoadPurpose::Describe, common).await?;
             match format {
                 DocumentFormat::Yaml => terminal::print(yaml::to_string(loaded.blueprint.spec())?),
                 DocumentFormat::Json => terminal::print_json(loaded.blueprint.spec()),
@@ -48,31 +48,31 @@ pub async fn render(what: RenderCommand, common: &CommonOptions) -> Result<()> {
         }
         RenderCommand::Manifests { format } => manifests(&describe(common).await?.blueprint, format),
         RenderCommand::UserData { pool } => user_data(&pool, common).await,
-        RenderCommand::Terraform { out, import: true, .. } => terraform(&out, Inquiry::Existing, common).await,
-        RenderCommand::Terraform { out, ask_cloud: true, .. } => terraform(&out, Inquiry::Choices, common).await,
-        RenderCommand::Terraform { out, .. } => terraform(&out, Inquiry::Least, common).await,
+        RenderCommand::Terraform { out, import: true, .. } => terraform(&out, ExportLookup::Import, common).await,
+        RenderCommand::Terraform { out, ask_cloud: true, .. } => terraform(&out, ExportLookup::Resolve, common).await,
+        RenderCommand::Terraform { out, .. } => terraform(&out, ExportLookup::Offline, common).await,
     }
 }
 
-async fn terraform(directory: &Path, inquiry: Inquiry, common: &CommonOptions) -> Result<()> {
-    let loaded = Target::resolve(common).await?.load(Purpose::BuildWithoutAddons, common).await?;
+async fn terraform(directory: &Path, inquiry: ExportLookup, common: &CommonOptions) -> Result<()> {
+    let loaded = Target::resolve(common).await?.load(LoadPurpose::BuildWithoutAddons, common).await?;
     let tools = crate::environment::tools(common)?;
     let names = keelyard_lifecycle::render_terraform(&tools, &loaded, directory, inquiry).await?;
     names.iter().try_for_each(|name| terminal::print_line(directory.join(name).display()))
 }
 
 async fn user_data(pool: &str, common: &CommonOptions) -> Result<()> {
-    let loaded = Target::resolve(common).await?.load(Purpose::Describe, common).await?;
+    let loaded = Target::resolve(common).await?.load(LoadPurpose::Describe, common).await?;
     terminal::print(keelyard_lifecycle::user_data(&loaded, pool, crate::environment::passphrase()?).await?)
 }
 
 fn manifests(blueprint: &Blueprint, format: DocumentFormat) -> Result<()> {
     let mut addons = Vec::new();
-    for addon in blueprint.addons(&Site::placeholder(blueprint.spec())) {
+    for addon in blueprint.addons(&ClusterFacts::placeholder(blueprint.spec())) {
         for file in addon.release_files {
             terminal::warning(format_args!("{} also applies {}, which is left out here", addon.name, file.url()));
         }
-        addons.push(keelyard_addons::Addon::from_model(&Addon { release_files: &[], ..addon }, &[])?);
+        addons.push(keelyard_addons::Addon::from_model(&RenderedAddon { release_files: &[], ..addon }, &[])?);
     }
     if let DocumentFormat::Json = format {
         let items: Vec<Value> =

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use keelyard_lifecycle::{EtcdStatus, Status};
+use keelyard_lifecycle::{ClusterStatus, EtcdStatus};
 use keelyard_protocol::Size;
 
 use crate::arguments::{CommonOptions, OutputOptions};
@@ -17,7 +17,7 @@ pub async fn status(output: OutputOptions, common: &CommonOptions) -> Result<()>
     if output.is_json() { terminal::print_json(&status) } else { terminal::print_advice(describe(status)) }
 }
 
-fn describe(Status { name, ready, stopped, nodes, addons, etcd, warnings }: Status) -> String {
+fn describe(ClusterStatus { name, ready, stopped, nodes, addons, etcd, warnings }: ClusterStatus) -> String {
     if stopped {
         return super::power::stopped_message(&name);
     }

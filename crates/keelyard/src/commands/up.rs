@@ -1,7 +1,7 @@
 //! `up`: an `apply` of a generated spec for a local cluster.
 
 use anyhow::Result;
-use keelyard_lifecycle::{Cluster, Options, Purpose, Tools, UserFiles};
+use keelyard_lifecycle::{ApplyOptions, Cluster, CommandContext, LoadPurpose, UserFiles};
 use keelyard_spec::{ProviderKind, Role, yaml};
 use serde_json::{Value, json};
 
@@ -28,9 +28,9 @@ pub async fn run(name: Option<String>, workers: Option<u32>, common: &CommonOpti
     } else {
         new_spec(name, workers)
     };
-    let loaded = Target::generated(yaml::to_string(&spec)?)?.load(Purpose::Build, common).await?;
+    let loaded = Target::generated(yaml::to_string(&spec)?)?.load(LoadPurpose::Build, common).await?;
     end_of_life::warn_before_apply(&loaded);
-    let applied = keelyard_lifecycle::apply(&tools, &loaded, &Options::default()).await?;
+    let applied = keelyard_lifecycle::apply(&tools, &loaded, &ApplyOptions::default()).await?;
     super::change::report(name, &applied, common)?;
     terminal::print(how_to_use(name, applied.user_files.as_ref(), &invocation(), find_in_path("kubectl").is_some()))
 }
@@ -42,7 +42,7 @@ pub fn new_spec(name: &str, workers: Option<u32>) -> Value {
 }
 
 /// The spec of an existing cluster. The default spec would remove the pools and add-ons that a file once added.
-async fn stored_spec(tools: &Tools, name: &str, workers: Option<u32>) -> Result<Value> {
+async fn stored_spec(tools: &CommandContext, name: &str, workers: Option<u32>) -> Result<Value> {
     let mut spec = Cluster::open(tools, &default_state()?, name).await?.spec().clone();
     let provider = spec.provider.kind();
     if provider != ProviderKind::Local {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use keelyard_bundle::{Progress, Task};
-use keelyard_lifecycle::{Activity, Observer, PlanSummary, Refused};
+use keelyard_lifecycle::{Activity, PlanSummary, Refused, Reporter};
 
 use super::format::with_elapsed_time;
 use super::output::{eprint_line, warning};
@@ -30,12 +30,12 @@ impl Progress for TerminalObserver {
     }
 }
 
-impl Observer for TerminalObserver {
+impl Reporter for TerminalObserver {
     fn step(&self, text: &str) {
         eprint_line(with_elapsed_time(self.started.elapsed(), text));
     }
 
-    fn under_way(&self, work: &str) -> Arc<dyn Activity> {
+    fn start_activity(&self, work: &str) -> Arc<dyn Activity> {
         Arc::new(board::show(work, self.started))
     }
 
@@ -43,7 +43,7 @@ impl Observer for TerminalObserver {
         warning(text);
     }
 
-    fn asks(&self) -> bool {
+    fn is_interactive(&self) -> bool {
         self.asks_for_confirmation
     }
 

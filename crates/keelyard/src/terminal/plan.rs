@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_engine::{Action, Change, FieldChange};
-use keelyard_lifecycle::{PlanSummary, PlannedChange, RollBatch, StepSummary, some_of};
+use keelyard_lifecycle::{PlanSummary, PlannedChange, RollBatch, StepSummary, abbreviate_list};
 use serde_json::Value;
 
 /// Longer values are truncated. The JSON output has them in full.
@@ -26,10 +26,10 @@ pub fn describe(plan: &PlanSummary) -> String {
 /// A line for each change, and one below it for each of its fields.
 pub fn list<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
     let mut text = String::new();
-    for Change { action, kind, name, fields, disturbs } in changes {
+    for Change { action, kind, name, fields, disrupted_nodes } in changes {
         text += &format!("{action:7} {kind} {name}");
-        if !disturbs.is_empty() {
-            text += &format!(" (disturbs {})", disturbs.join(", "));
+        if !disrupted_nodes.is_empty() {
+            text += &format!(" (disturbs {})", disrupted_nodes.join(", "));
         }
         text.push('\n');
         for line in fields.iter().flat_map(|change| field(*action, change)) {
@@ -92,7 +92,7 @@ fn describe_stage(steps: &[StepSummary]) -> String {
         }
     }
     let describe_step =
-        |(phrase, nodes): &(&str, Vec<&str>)| format!("{phrase} {}", some_of(nodes)).trim_end().to_owned();
+        |(phrase, nodes): &(&str, Vec<&str>)| format!("{phrase} {}", abbreviate_list(nodes)).trim_end().to_owned();
     merged.iter().map(describe_step).collect::<Vec<_>>().join("; ")
 }
 
@@ -124,7 +124,7 @@ fn totals(changes: &[PlannedChange]) -> String {
     };
     let actions = [Action::Create, Action::Update, Action::Replace, Action::Delete];
     let counts = actions.into_iter().filter_map(describe_count).collect::<Vec<_>>().join(", ");
-    let disturbed: BTreeSet<_> = changes().flat_map(|change| &change.disturbs).map(String::as_str).collect();
+    let disturbed: BTreeSet<_> = changes().flat_map(|change| &change.disrupted_nodes).map(String::as_str).collect();
     let removes = changes().any(|change| matches!(change.action, Action::Replace | Action::Delete));
     if !disturbed.is_empty() {
         format!("{counts}. It disturbs {}.", Vec::from_iter(disturbed).join(", "))
@@ -229,7 +229,8 @@ Wiped: c
             FieldChange::new("names", json!(["a", "b"]), json!(["b", "c"])),
             FieldChange::new("order", json!([1, 2]), json!([2, 1])),
         ];
-        let update = Change { fields, disturbs: vec!["control-1".into()], ..Change::new(Action::Update, "pod", "api") };
+        let update =
+            Change { fields, disrupted_nodes: vec!["control-1".into()], ..Change::new(Action::Update, "pod", "api") };
         let fields = vec![FieldChange::new("mtu", Value::Null, 1500)];
         let plan = plan_of(vec![Change { fields, ..Change::new(Action::Create, "node", "workers-3") }, update]);
         let expected = r#"create  node workers-3

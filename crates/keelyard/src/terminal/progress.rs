@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
-use keelyard_bundle::{Progress, Silent, Task};
+use keelyard_bundle::{NoProgress, Progress, Task};
 
 use super::output::eprint_line;
 use super::screen;
@@ -14,7 +14,7 @@ pub(super) fn start(label: &str, total: Option<u64>) -> Box<dyn Task> {
             Some(bytes) => eprint_line(format_args!("{label} ({})", HumanBytes(bytes))),
             None => eprint_line(label),
         }
-        return Silent.start(label, total);
+        return NoProgress.start(label, total);
     };
     let (bar, template) = match total {
         Some(bytes) => (ProgressBar::new(bytes), "{spinner} {msg:28} [{bar:20}] {bytes} of {total_bytes}"),

@@ -1,6 +1,6 @@
 //! The join requests that the join service refuses.
 
-use keelyard_node::join::Cloud;
+use keelyard_node::join::InstanceIdentityProvider;
 use keelyard_node::join::proof::{self, Environment};
 use keelyard_testbed::cloud::SERVICES;
 
@@ -26,9 +26,13 @@ pub fn refuses_other_machines(fixture: &Fixture) {
             ("AWS_EC2_METADATA_SERVICE_ENDPOINT", server.origin().into()),
         ];
         let environment = Environment(settings.map(|(name, value)| (name.to_owned(), value)).into());
-        let cloud = Cloud::Aws { region: "us-east-1".into(), account: String::new(), worker_role: String::new() };
+        let cloud = InstanceIdentityProvider::Aws {
+            region: "us-east-1".into(),
+            account: String::new(),
+            worker_role: String::new(),
+        };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(proof::of(&cloud, &environment).unwrap().make(binding)).unwrap()
+        runtime.block_on(proof::for_cloud(&cloud, &environment).unwrap().create(binding)).unwrap()
     };
     joining.gets_only_its_own_name_and_only_once(|binding| prove_as(&workers[0], binding), &workers[1]);
 

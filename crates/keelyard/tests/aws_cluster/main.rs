@@ -10,7 +10,7 @@ mod roll;
 
 use harness::cloud::registries_with;
 use harness::{Cluster, VERSION};
-use keelyard_kube::object::{holds, items, name};
+use keelyard_kube::object::{is_condition_true, items, name};
 use keelyard_spec::Version;
 use keelyard_testbed::aws::Aws;
 use keelyard_testbed::cloud::{Instance, Region, USER};
@@ -71,7 +71,7 @@ fn a_renamed_pool_is_drained_only_once_its_successor_is_ready() {
         let pools = |workers| json!([{"name": "control", "role": "control-plane"}, {"name": workers, "count": 1}]);
         fixture.apply_pools(VERSION, &pools("old"));
         fixture.cluster.fetch_kubeconfig();
-        let takes_pods = |node: &Value| holds(node, "Ready") && node["spec"]["unschedulable"] != true;
+        let takes_pods = |node: &Value| is_condition_true(node, "Ready") && node["spec"]["unschedulable"] != true;
         std::thread::scope(|scope| {
             let renaming = scope.spawn(|| fixture.apply_pools(VERSION, &pools("new")));
             while !renaming.is_finished() {
@@ -125,7 +125,11 @@ impl<'r> Fixture<'r> {
 
     /// The names of the selected nodes that are Ready.
     fn ready(&self, selector: &str) -> Vec<String> {
-        self.nodes(selector).iter().filter(|node| holds(node, "Ready")).map(|node| name(node).to_owned()).collect()
+        self.nodes(selector)
+            .iter()
+            .filter(|node| is_condition_true(node, "Ready"))
+            .map(|node| name(node).to_owned())
+            .collect()
     }
 
     fn instance(&self, node: &str) -> Instance {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use keelyard_testbed::web::{Reply, Request, Server};
+use keelyard_testbed::web::{HttpReply, HttpRequest, HttpServer};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
@@ -18,13 +18,13 @@ struct Storage {
     generation: u64,
 }
 
-pub fn start() -> Server {
+pub fn start() -> HttpServer {
     let storage = Mutex::new(Storage::default());
-    Server::start(move |request| Some(storage.lock().unwrap().answer(request))).unwrap()
+    HttpServer::start(move |request| Some(storage.lock().unwrap().answer(request))).unwrap()
 }
 
 impl Storage {
-    fn answer(&mut self, request: Request) -> Reply {
+    fn answer(&mut self, request: HttpRequest) -> HttpReply {
         if request.path() == "/token" {
             return exchange_identity(&request);
         }
@@ -51,13 +51,13 @@ impl Storage {
             "GET" => object_reply(self.objects[name].1.clone(), present),
             "DELETE" => {
                 self.objects.remove(name);
-                Reply::new(204, "")
+                HttpReply::new(204, "")
             }
             _ => error(405, "MethodNotAllowed"),
         }
     }
 
-    fn list(&self, request: &Request) -> Reply {
+    fn list(&self, request: &HttpRequest) -> HttpReply {
         assert_eq!(request.parameter("delimiter").as_deref(), Some("/"));
         let prefix = request.parameter("prefix").unwrap_or_default();
         let after = request.parameter("continuation-token").unwrap_or_default();
@@ -77,22 +77,22 @@ impl Storage {
         {
             xml += &format!("<NextContinuationToken>{last}</NextContinuationToken>");
         }
-        Reply::new(200, format!("<ListBucketResult>{xml}</ListBucketResult>"))
+        HttpReply::new(200, format!("<ListBucketResult>{xml}</ListBucketResult>"))
     }
 }
 
 /// Exchanges a token as Google's Security Token Service does.
-fn exchange_identity(request: &Request) -> Reply {
+fn exchange_identity(request: &HttpRequest) -> HttpReply {
     if request.parameter("subject_token").as_deref() != Some(IDENTITY) {
-        return Reply::new(400, json!({"error": "invalid_grant"}).to_string());
+        return HttpReply::new(400, json!({"error": "invalid_grant"}).to_string());
     }
     let kind = "urn:ietf:params:oauth:token-type:access_token";
     let grant = json!({"access_token": TOKEN, "issued_token_type": kind, "token_type": "Bearer", "expires_in": 3600});
-    Reply::new(200, grant.to_string())
+    HttpReply::new(200, grant.to_string())
 }
 
-fn object_reply(body: Vec<u8>, generation: u64) -> Reply {
-    Reply::new(200, body)
+fn object_reply(body: Vec<u8>, generation: u64) -> HttpReply {
+    HttpReply::new(200, body)
         .with_header("etag", "\"no-condition-may-use-this\"")
         .with_header("last-modified", "Thu, 01 Jan 2026 00:00:00 GMT")
         .with_header("x-goog-generation", &generation.to_string())

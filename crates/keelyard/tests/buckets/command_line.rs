@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 
-use keelyard_testbed::web::Reply;
+use keelyard_testbed::web::HttpReply;
 use serde_json::json;
 
 use crate::chapters::Chapters;
@@ -117,7 +117,7 @@ pub fn aws_credentials(service: &Service) {
     // As S3 does, for a bucket in another region than the user's.
     service.intercept(|request, pass| match request.header("authorization") {
         Some(signed) if signed.contains("=from-profile/") && signed.contains("/eu-north-1/s3/") => Some(pass(request)),
-        _ => Some(Reply::new(301, "").with_header("x-amz-bucket-region", "eu-north-1")),
+        _ => Some(HttpReply::new(301, "").with_header("x-amz-bucket-region", "eu-north-1")),
     });
     assert_eq!(list("team").json(), json!([]));
     service.stop_intercepting();

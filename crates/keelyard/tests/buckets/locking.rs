@@ -1,6 +1,6 @@
 //! Documents and the lock, when replies are lost and commands race.
 
-use keelyard_engine::{Document, Locked};
+use keelyard_engine::{ClusterLocked, StateDocument};
 use serde::{Deserialize, Serialize};
 
 use crate::chapters::Chapters;
@@ -9,7 +9,7 @@ use crate::service::{Service, error, is_put_of};
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Note(u32);
 
-impl Document for Note {
+impl StateDocument for Note {
     const NAME: &'static str = "note";
     const VERSION: u32 = 1;
 }
@@ -54,12 +54,12 @@ async fn of_many_takers_one_wins(service: &Service) {
     for _ in 0..2 {
         let tries = futures::future::join_all(states.iter().map(|state| state.lock("apply"))).await;
         let winner = tries.iter().position(Result::is_ok).unwrap();
-        let refusals = tries.iter().filter_map(|one| one.as_ref().err()?.downcast_ref::<Locked>());
+        let refusals = tries.iter().filter_map(|one| one.as_ref().err()?.downcast_ref::<ClusterLocked>());
         assert_eq!(
             refusals.filter(|locked| locked.is_running_here && locked.holder.pid == std::process::id()).count(),
             5
         );
-        assert!(states[0].unlock().await.unwrap_err().is::<Locked>());
+        assert!(states[0].unlock().await.unwrap_err().is::<ClusterLocked>());
         states[winner].write(&Note(1)).await.unwrap();
     }
     let _lock = states[0].lock("delete").await.unwrap();
@@ -94,7 +94,7 @@ async fn a_holder_whose_lock_was_broken_changes_nothing(service: &Service) {
     }
     drop(lock);
     assert_eq!(state.read().await.unwrap(), Some(Note(1)));
-    assert!(!state.lock("apply").await.unwrap_err().downcast::<Locked>().unwrap().is_running_here);
+    assert!(!state.lock("apply").await.unwrap_err().downcast::<ClusterLocked>().unwrap().is_running_here);
     assert_eq!(state.unlock().await.unwrap().unwrap().host, "far.example");
     let _lock = state.lock("delete").await.unwrap();
     state.remove::<Note>().await.unwrap();

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use keelyard_engine::{Bucket, Store};
+use keelyard_engine::{StateBucket, StateStore};
 use keelyard_testbed::moto::Moto;
-use keelyard_testbed::web::{Reply, Request, Server};
+use keelyard_testbed::web::{HttpReply, HttpRequest, HttpServer};
 use object_store::aws::AmazonS3Builder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{ClientOptions, ObjectStore};
@@ -20,12 +20,12 @@ pub const TOKEN: &str = "good-token";
 const PREFIX: &str = "team/prod";
 
 /// Gets each request, and a function that forwards it. If it returns `None`, the connection is closed without a reply.
-type Interceptor = Box<dyn FnMut(&Request, &dyn Fn(&Request) -> Reply) -> Option<Reply> + Send>;
+type Interceptor = Box<dyn FnMut(&HttpRequest, &dyn Fn(&HttpRequest) -> HttpReply) -> Option<HttpReply> + Send>;
 
 pub struct Service {
     pub scheme: &'static str,
     upstream: String,
-    proxy: Server,
+    proxy: HttpServer,
     interceptor: Arc<Mutex<Interceptor>>,
 }
 
@@ -36,7 +36,7 @@ impl Service {
         let origin = upstream.to_owned();
         // One request at a time: moto does not test a condition and write in one step, as S3 does.
         let answer = move |request| shared.lock().unwrap()(&request, &|request| request.send(&origin).unwrap());
-        Self { scheme, upstream: upstream.into(), proxy: Server::start(answer).unwrap(), interceptor }
+        Self { scheme, upstream: upstream.into(), proxy: HttpServer::start(answer).unwrap(), interceptor }
     }
 
     pub fn origin(&self) -> &str {
@@ -47,7 +47,10 @@ impl Service {
         format!("{}://{BUCKET}/{PREFIX}", self.scheme)
     }
 
-    pub fn intercept(&self, with: impl FnMut(&Request, &dyn Fn(&Request) -> Reply) -> Option<Reply> + Send + 'static) {
+    pub fn intercept(
+        &self,
+        with: impl FnMut(&HttpRequest, &dyn Fn(&HttpRequest) -> HttpReply) -> Option<HttpReply> + Send + 'static,
+    ) {
         *self.interceptor.lock().unwrap() = Box::new(with);
     }
 
@@ -63,8 +66,8 @@ impl Service {
     }
 
     /// A new client of the bucket, as another keelyard process would have.
-    pub fn store(&self) -> Store {
-        Store::in_bucket(Direct { url: self.url(), origin: self.origin().into() }).unwrap()
+    pub fn store(&self) -> StateStore {
+        StateStore::in_bucket(Direct { url: self.url(), origin: self.origin().into() }).unwrap()
     }
 
     pub fn environment(&self) -> Vec<(String, String)> {
@@ -78,10 +81,10 @@ impl Service {
     }
 
     /// A request for a file such as `demo/lock`.
-    pub fn request(&self, method: &str, file: &str) -> Request {
+    pub fn request(&self, method: &str, file: &str) -> HttpRequest {
         let signature = "AWS4-HMAC-SHA256 Credential=dummy/20250101/us-east-1/s3/aws4_request, Signature=0".to_owned();
         let login = if self.scheme == "s3" { signature } else { format!("Bearer {TOKEN}") };
-        Request::new(method, format!("/{BUCKET}/{PREFIX}/{file}")).with_header("authorization", &login)
+        HttpRequest::new(method, format!("/{BUCKET}/{PREFIX}/{file}")).with_header("authorization", &login)
     }
 
     pub fn has(&self, file: &str) -> bool {
@@ -103,18 +106,18 @@ impl Service {
     }
 }
 
-fn pass_on(request: &Request, pass: &dyn Fn(&Request) -> Reply) -> Option<Reply> {
+fn pass_on(request: &HttpRequest, pass: &dyn Fn(&HttpRequest) -> HttpReply) -> Option<HttpReply> {
     Some(pass(request))
 }
 
-pub fn is_put_of(request: &Request, file: &str) -> bool {
+pub fn is_put_of(request: &HttpRequest, file: &str) -> bool {
     request.method == "PUT" && percent_decode_str(request.path()).decode_utf8_lossy().ends_with(file)
 }
 
 /// An error as both clouds format it. S3 quotes the request, with its session token, when a signature is wrong.
-pub fn error(status: u16, code: &str) -> Reply {
+pub fn error(status: u16, code: &str) -> HttpReply {
     let quoted = "<CanonicalRequest>x-amz-security-token:hush</CanonicalRequest>";
-    Reply::new(status, format!("<Error><Code>{code}</Code><Message>The cloud says no.</Message>{quoted}</Error>"))
+    HttpReply::new(status, format!("<Error><Code>{code}</Code><Message>The cloud says no.</Message>{quoted}</Error>"))
 }
 
 struct Direct {
@@ -123,7 +126,7 @@ struct Direct {
 }
 
 #[async_trait]
-impl Bucket for Direct {
+impl StateBucket for Direct {
     fn url(&self) -> &str {
         &self.url
     }

@@ -1,8 +1,8 @@
 //! Mounts, images, `open`, `stop` and `start`, as far as they go without a cluster.
 
-use keelyard_engine::Store;
-use keelyard_lifecycle::record::Record;
-use keelyard_spec::{Context, SourceFile};
+use keelyard_engine::StateStore;
+use keelyard_lifecycle::record::ClusterRecord;
+use keelyard_spec::{SourceFile, SpecContext};
 
 use crate::sandbox::Sandbox;
 
@@ -46,10 +46,10 @@ async fn only_a_local_cluster_is_stopped_and_started() {
     let fields = "provider: hosts\npools: [{name: all, role: control-plane, hosts: [192.0.2.1]}]";
     let sandbox = Sandbox::with(fields);
     let file = SourceFile::new("cluster.yaml", format!("name: demo\n{fields}"));
-    let spec = keelyard_spec::parse(&file, &Context::new("/spec", "/home"), None).unwrap().spec;
-    let state = Store::open(sandbox.path("state")).unwrap().cluster("demo").unwrap();
+    let spec = keelyard_spec::parse(&file, &SpecContext::new("/spec", "/home"), None).unwrap().spec;
+    let state = StateStore::open(sandbox.path("state")).unwrap().cluster("demo").unwrap();
     let lock = state.lock("apply").await.unwrap();
-    state.write(&Record::new(&spec).unwrap()).await.unwrap();
+    state.write(&ClusterRecord::new(&spec).unwrap()).await.unwrap();
     drop(lock);
     for command in ["stop", "start"] {
         sandbox.run(command).exits(2).says(&[&format!("`{command}` is for local clusters, and demo is on hosts")]);

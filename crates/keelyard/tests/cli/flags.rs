@@ -10,9 +10,9 @@ use std::process::Command;
 
 use fastrand::Rng;
 use keelyard_model::node_files::{self, NodeSettings};
-use keelyard_pki::{Authority, Profile, ServiceAccountKey};
-use keelyard_spec::release::Part;
-use keelyard_spec::{Context, Program, Role, SourceFile, Version};
+use keelyard_pki::{Authority, CertificateProfile, ServiceAccountKey};
+use keelyard_spec::release::CoreImage;
+use keelyard_spec::{CoreComponent, Role, SourceFile, SpecContext, Version};
 use serde_json::{Value, json};
 
 use crate::sandbox::{CommandOutput, Sandbox};
@@ -41,35 +41,39 @@ const VALUES: &[&str] = &[
 ];
 
 /// Flags that conflict, or that are wrong in a way that random values miss. Each has a fragment of the expected error.
-const COMBINATIONS: &[(Program, &str, &str)] = &[
-    (Program::ApiServer, "authentication-config=/etc/pki/a oidc-client-id=k", "mutually exclusive"),
-    (Program::ApiServer, "authorization-config=/etc/pki/a authorization-mode=RBAC", "can not be specified"),
-    (Program::ApiServer, "authorization-config=/etc/pki/a authorization-webhook-version=v1", "can not be specified"),
-    (Program::ApiServer, "admission-control=Priority", "mutually exclusive"),
-    (Program::ApiServer, "service-account-signing-endpoint=missing", "service-account-signing-endpoint"),
-    (Program::ApiServer, "oidc-groups-prefix=a", "must be specified together"),
-    (Program::ApiServer, "authorization-mode=Webhook", "Webhook"),
-    (Program::ApiServer, "authorization-policy-file=/etc/pki/a", "without mode ABAC"),
-    (Program::ApiServer, "enable-admission-plugins=Priority disable-admission-plugins=Priority", "overlapped"),
-    (Program::ApiServer, "enable-admission-plugins=PodSecurityPolicy", "PodSecurityPolicy"),
-    (Program::ApiServer, "authorization-mode=rbac", "rbac"),
-    (Program::ApiServer, "admission-control-config-file=absent", "absent"),
-    (Program::ApiServer, "audit-policy-file=absent", "absent"),
-    (Program::ApiServer, "authentication-config=absent", "absent"),
-    (Program::ApiServer, "authorization-config=absent", "absent"),
-    (Program::ApiServer, "egress-selector-config-file=absent", "absent"),
-    (Program::ApiServer, "encryption-provider-config=absent", "absent"),
-    (Program::ApiServer, "token-auth-file=absent", "absent"),
-    (Program::ControllerManager, "cluster-signing-kubelet-client-key-file=/etc/pki/a", "at the same time"),
-    (Program::ControllerManager, "cluster-signing-legacy-unknown-cert-file=/etc/pki/a", "at the same time"),
-    (Program::ControllerManager, "tls-min-version=TLS1.3", "TLS1.3"),
-    (Program::Scheduler, "config=absent", "absent"),
-    (Program::Scheduler, "tls-cipher-suites=TLS_NULL", "TLS_NULL"),
-    (Program::Scheduler, "logging-format=yaml", "yaml"),
-    (Program::Kubelet, "reserved-cpus=0 kube-reserved-cgroup=/k", "can't use"),
-    (Program::Kubelet, "topology-manager-policy=strict", "strict"),
-    (Program::Kubelet, "topology-manager-scope=node", "topology-manager-scope"),
-    (Program::Etcd, "discovery=unix://absent:0", "multiple discovery"),
+const COMBINATIONS: &[(CoreComponent, &str, &str)] = &[
+    (CoreComponent::ApiServer, "authentication-config=/etc/pki/a oidc-client-id=k", "mutually exclusive"),
+    (CoreComponent::ApiServer, "authorization-config=/etc/pki/a authorization-mode=RBAC", "can not be specified"),
+    (
+        CoreComponent::ApiServer,
+        "authorization-config=/etc/pki/a authorization-webhook-version=v1",
+        "can not be specified",
+    ),
+    (CoreComponent::ApiServer, "admission-control=Priority", "mutually exclusive"),
+    (CoreComponent::ApiServer, "service-account-signing-endpoint=missing", "service-account-signing-endpoint"),
+    (CoreComponent::ApiServer, "oidc-groups-prefix=a", "must be specified together"),
+    (CoreComponent::ApiServer, "authorization-mode=Webhook", "Webhook"),
+    (CoreComponent::ApiServer, "authorization-policy-file=/etc/pki/a", "without mode ABAC"),
+    (CoreComponent::ApiServer, "enable-admission-plugins=Priority disable-admission-plugins=Priority", "overlapped"),
+    (CoreComponent::ApiServer, "enable-admission-plugins=PodSecurityPolicy", "PodSecurityPolicy"),
+    (CoreComponent::ApiServer, "authorization-mode=rbac", "rbac"),
+    (CoreComponent::ApiServer, "admission-control-config-file=absent", "absent"),
+    (CoreComponent::ApiServer, "audit-policy-file=absent", "absent"),
+    (CoreComponent::ApiServer, "authentication-config=absent", "absent"),
+    (CoreComponent::ApiServer, "authorization-config=absent", "absent"),
+    (CoreComponent::ApiServer, "egress-selector-config-file=absent", "absent"),
+    (CoreComponent::ApiServer, "encryption-provider-config=absent", "absent"),
+    (CoreComponent::ApiServer, "token-auth-file=absent", "absent"),
+    (CoreComponent::ControllerManager, "cluster-signing-kubelet-client-key-file=/etc/pki/a", "at the same time"),
+    (CoreComponent::ControllerManager, "cluster-signing-legacy-unknown-cert-file=/etc/pki/a", "at the same time"),
+    (CoreComponent::ControllerManager, "tls-min-version=TLS1.3", "TLS1.3"),
+    (CoreComponent::Scheduler, "config=absent", "absent"),
+    (CoreComponent::Scheduler, "tls-cipher-suites=TLS_NULL", "TLS_NULL"),
+    (CoreComponent::Scheduler, "logging-format=yaml", "yaml"),
+    (CoreComponent::Kubelet, "reserved-cpus=0 kube-reserved-cgroup=/k", "can't use"),
+    (CoreComponent::Kubelet, "topology-manager-policy=strict", "strict"),
+    (CoreComponent::Kubelet, "topology-manager-scope=node", "topology-manager-scope"),
+    (CoreComponent::Etcd, "discovery=unix://absent:0", "multiple discovery"),
 ];
 
 const WRONG_AUDIT_RULES: &[&str] = &[
@@ -102,7 +106,7 @@ fn what_check_refuses_the_programs_refuse() {
     let cases: u32 = std::env::var("KEELYARD_FLAG_CASES").map_or(24, |text| text.parse().unwrap());
     let lab = Lab::new(version);
     let mut random = Rng::with_seed(1);
-    for program in Program::ALL {
+    for program in CoreComponent::ALL {
         let names = lab.names_in_help(program);
         let mut refused = 0;
         for _ in 0..cases {
@@ -149,20 +153,20 @@ fn what_check_refuses_the_programs_refuse() {
             .write("cluster.yaml", "{name: demo, kubernetes: {audit: policy.yaml}}");
         lab.sandbox.run("check").exits(2).says(&["audit policy"]);
         let arguments = ["--audit-policy-file=policy.yaml".to_owned()];
-        lab.expect_refusal(Program::ApiServer, &arguments, &["loading audit policy".to_owned()]);
+        lab.expect_refusal(CoreComponent::ApiServer, &arguments, &["loading audit policy".to_owned()]);
     }
     let disagreements = lab.disagreements.take();
     assert!(disagreements.is_empty(), "only `check` refuses these:\n{}", disagreements.join("\n"));
 }
 
 /// A flag's name and value, and the fragments of which the program's error must contain one.
-fn random_flag(random: &mut Rng, program: Program, names: &[String]) -> (String, String, Vec<String>) {
+fn random_flag(random: &mut Rng, program: CoreComponent, names: &[String]) -> (String, String, Vec<String>) {
     let mut name = random.choice(names).unwrap().clone();
     let value = (*random.choice(VALUES).unwrap()).to_owned();
     match random.u8(..6) {
         0 => drop(name.remove(random.usize(1..name.len()))),
         1 => name = name.replace('-', "_"),
-        2 if program != Program::Etcd => {
+        2 if program != CoreComponent::Etcd => {
             let rows = include_str!("../../../model/src/flags/tables/feature-gates.txt").lines();
             let gates: Vec<_> = rows.filter_map(|row| row.strip_prefix("gate ")?.split(' ').next()).collect();
             let gate = *random.choice(&gates).unwrap();
@@ -179,7 +183,7 @@ fn random_flag(random: &mut Rng, program: Program, names: &[String]) -> (String,
 /// The binaries of one version, and a directory with the files that they need to start serving.
 struct Lab {
     version: Version,
-    programs: Vec<(Program, PathBuf)>,
+    programs: Vec<(CoreComponent, PathBuf)>,
     sandbox: Sandbox,
     /// The flags that `check` refused, and the program did not.
     disagreements: RefCell<Vec<String>>,
@@ -196,15 +200,15 @@ impl Lab {
         fs_err::copy(&bundle.file("kubelet").unwrap().path, &kubelet).unwrap();
         fs_err::set_permissions(&kubelet, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
         let programs = vec![
-            (Program::Etcd, unpacked(Part::Etcd)),
-            (Program::ApiServer, unpacked(Part::ApiServer)),
-            (Program::ControllerManager, unpacked(Part::ControllerManager)),
-            (Program::Scheduler, unpacked(Part::Scheduler)),
-            (Program::Kubelet, kubelet),
+            (CoreComponent::Etcd, unpacked(CoreImage::Etcd)),
+            (CoreComponent::ApiServer, unpacked(CoreImage::ApiServer)),
+            (CoreComponent::ControllerManager, unpacked(CoreImage::ControllerManager)),
+            (CoreComponent::Scheduler, unpacked(CoreImage::Scheduler)),
+            (CoreComponent::Kubelet, kubelet),
         ];
 
         let now = jiff::Timestamp::now();
-        let profile = Profile::server("lab", vec!["lab".into()], Vec::new());
+        let profile = CertificateProfile::server("lab", vec!["lab".into()], Vec::new());
         let serving = Authority::generate("lab", now).unwrap().issue(&profile, now).unwrap();
         let api = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let kubeconfig = json!({
@@ -221,7 +225,7 @@ impl Lab {
         Self { version, programs, sandbox, disagreements: RefCell::default(), _api: api }
     }
 
-    fn names_in_help(&self, program: Program) -> Vec<String> {
+    fn names_in_help(&self, program: CoreComponent) -> Vec<String> {
         let help = self.run(program, &["--help".to_owned()]);
         let help = help.stdout + &help.stderr;
         let words = help.lines().filter_map(|line| line.trim_start().strip_prefix("--")?.split([' ', '=']).next());
@@ -229,21 +233,21 @@ impl Lab {
         words.filter(is_name).map(str::to_owned).collect()
     }
 
-    fn spec(&self, program: Program, flags: &Value) -> String {
+    fn spec(&self, program: CoreComponent, flags: &Value) -> String {
         let kubernetes = json!({"version": self.version.to_string(), "extraArgs": {program.key(): flags}});
         json!({"name": "demo", "kubernetes": kubernetes}).to_string()
     }
 
-    fn check(&self, program: Program, flags: &Value) -> CommandOutput {
+    fn check(&self, program: CoreComponent, flags: &Value) -> CommandOutput {
         self.sandbox.write("cluster.yaml", self.spec(program, flags)).run("check")
     }
 
     /// The user's flags as a node gets them, with those of keelyard's lists that they are merged into or may exclude.
-    fn arguments(&self, program: Program, flags: &Value) -> Vec<String> {
+    fn arguments(&self, program: CoreComponent, flags: &Value) -> Vec<String> {
         let file = SourceFile::new("cluster.yaml", self.spec(program, flags));
-        let spec = keelyard_spec::parse(&file, &Context::new("/srv", "/home"), None).unwrap().spec;
+        let spec = keelyard_spec::parse(&file, &SpecContext::new("/srv", "/home"), None).unwrap().spec;
         let given = spec.kubernetes.extra_args.of(program).clone();
-        if program != Program::ApiServer {
+        if program != CoreComponent::ApiServer {
             return given.to_args();
         }
         let node = NodeSettings {
@@ -254,7 +258,7 @@ impl Lab {
             kubernetes: spec.kubernetes,
             network: spec.network,
             cloud: None,
-            shows_metrics: false,
+            exposes_metrics: false,
         };
         let names = given.keys().map(String::as_str).chain(["authorization-mode", "enable-admission-plugins"]);
         let prefixes: Vec<_> = names.map(|name| format!("--{name}=")).collect();
@@ -264,26 +268,26 @@ impl Lab {
     }
 
     /// The flags that keep a program inside the sandbox and on loopback, in case it does start.
-    fn confinement(&self, program: Program) -> Vec<String> {
+    fn confinement(&self, program: CoreComponent) -> Vec<String> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
         let tls = "--tls-cert-file=tls.crt --tls-private-key-file=tls.key";
         let serving = format!("{tls} --bind-address=127.0.0.1 --secure-port={port}");
         let client = format!("{serving} --kubeconfig=kubeconfig --authentication-skip-lookup");
         let arguments = match program {
-            Program::Etcd => "--listen-client-urls=unix://etcd:0 --advertise-client-urls=unix://etcd:0 \
+            CoreComponent::Etcd => "--listen-client-urls=unix://etcd:0 --advertise-client-urls=unix://etcd:0 \
                  --listen-peer-urls=unix://peer:0 --initial-cluster=default=http://localhost:2380"
                 .to_owned(),
-            Program::ApiServer => format!(
+            CoreComponent::ApiServer => format!(
                 "{serving} --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --etcd-servers=unix://etcd:0 \
                  --service-account-issuer=https://lab --service-account-key-file=sa.key \
                  --service-account-signing-key-file=sa.key --service-cluster-ip-range=10.96.0.0/12"
             ),
-            Program::ControllerManager => {
+            CoreComponent::ControllerManager => {
                 format!("{client} --cluster-signing-cert-file=tls.crt --cluster-signing-key-file=tls.key")
             }
-            Program::Scheduler => client,
+            CoreComponent::Scheduler => client,
             // With no kubeconfig to read, it exits before it changes anything on this machine.
-            Program::Kubelet => format!(
+            CoreComponent::Kubelet => format!(
                 "{tls} --kubeconfig=no-kubeconfig --root-dir=root --cert-dir=root --container-runtime-endpoint=unix://{}",
                 self.sandbox.path("no-runtime").display()
             ),
@@ -291,7 +295,7 @@ impl Lab {
         arguments.split_whitespace().map(str::to_owned).collect()
     }
 
-    fn run(&self, program: Program, arguments: &[String]) -> CommandOutput {
+    fn run(&self, program: CoreComponent, arguments: &[String]) -> CommandOutput {
         let (_, path) = self.programs.iter().find(|(known, _)| *known == program).unwrap();
         let mut command = Command::new("timeout");
         command.args(["--signal=KILL", "60"]).arg(path).args(arguments).current_dir(self.sandbox.path(""));
@@ -299,7 +303,7 @@ impl Lab {
     }
 
     /// The program must exit by itself, and for the reason in question.
-    fn expect_refusal(&self, program: Program, arguments: &[String], fragments: &[String]) {
+    fn expect_refusal(&self, program: CoreComponent, arguments: &[String], fragments: &[String]) {
         let output = self.run(program, &[arguments, &self.confinement(program)].concat());
         let markers = ["command failed", "Error:", "invalid ", "Invalid ", "not defined", "failed to"];
         let mut errors = output.stderr.lines().filter(|line| markers.iter().any(|marker| line.contains(marker)));

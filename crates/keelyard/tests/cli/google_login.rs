@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::{KeyPair, KeySize};
 use keelyard_testbed::gce::Gce;
-use keelyard_testbed::web::{Reply, Server};
+use keelyard_testbed::web::{HttpReply, HttpServer};
 use serde_json::{Value, json};
 
 use crate::sandbox::{CommandOutput, Sandbox};
@@ -23,17 +23,17 @@ fn plan(log_in: impl FnOnce(&mut Command, &Sandbox, &str)) -> (BTreeSet<String>,
     let tokens = Arc::new(Mutex::new(BTreeSet::new()));
     let received = tokens.clone();
     let has_failed = AtomicBool::new(false);
-    let server = Server::start(move |request| {
+    let server = HttpServer::start(move |request| {
         let bearer = request.header("authorization").and_then(|header| header.strip_prefix("Bearer "));
         let has_secret = String::from_utf8_lossy(&request.body).contains(SECRET);
         let reply = match request.path() {
-            "/identity" => return Some(Reply::new(200, SECRET)),
-            "/identity-later" if !has_failed.swap(true, Ordering::Relaxed) => return Some(Reply::new(503, "")),
-            "/identity-later" => return Some(Reply::new(200, SECRET)),
+            "/identity" => return Some(HttpReply::new(200, SECRET)),
+            "/identity-later" if !has_failed.swap(true, Ordering::Relaxed) => return Some(HttpReply::new(503, "")),
+            "/identity-later" => return Some(HttpReply::new(200, SECRET)),
             "/identity-as-json" if bearer == Some(SECRET) => json!({"value": SECRET}),
             "/computeMetadata/v1/instance/service-accounts/default/token" => {
                 let grant = json!({"access_token": "the-machines", "token_type": "Bearer", "expires_in": 3600});
-                return Some(Reply::new(200, grant.to_string()).with_header("metadata-flavor", "Google"));
+                return Some(HttpReply::new(200, grant.to_string()).with_header("metadata-flavor", "Google"));
             }
             "/token" if has_secret => json!({
                 "access_token": "exchanged",
@@ -41,16 +41,16 @@ fn plan(log_in: impl FnOnce(&mut Command, &Sandbox, &str)) -> (BTreeSet<String>,
                 "token_type": "Bearer",
                 "expires_in": 3600,
             }),
-            "/token" => return Some(Reply::new(400, json!({"error": "invalid_grant"}).to_string())),
+            "/token" => return Some(HttpReply::new(400, json!({"error": "invalid_grant"}).to_string())),
             path if path.ends_with(":generateAccessToken") && bearer == Some("exchanged") => {
                 json!({"accessToken": "impersonated", "expireTime": "2200-01-01T00:00:00Z"})
             }
             _ => {
                 received.lock().unwrap().extend(bearer.map(str::to_owned));
-                return Some(Reply::new(403, ""));
+                return Some(HttpReply::new(403, ""));
             }
         };
-        Some(Reply::new(200, reply.to_string()).with_header("content-type", "application/json"))
+        Some(HttpReply::new(200, reply.to_string()).with_header("content-type", "application/json"))
     });
     let server = server.unwrap();
     let sandbox = Sandbox::with(SPEC);

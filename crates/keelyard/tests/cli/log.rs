@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use keelyard_testbed::gce::Gce;
-use keelyard_testbed::web::{Reply, Server};
+use keelyard_testbed::web::{HttpReply, HttpServer};
 
 use crate::sandbox::{CommandOutput, Sandbox};
 
@@ -21,14 +21,14 @@ fn log_of(flag: &str, spec: &str, environment: fn(&str) -> Environment) -> Strin
     let received = Arc::new(Mutex::new(String::new()));
     let recorded = received.clone();
     let seen = Mutex::new(BTreeSet::new());
-    let server = Server::start(move |request| {
+    let server = HttpServer::start(move |request| {
         let mut recorded = recorded.lock().unwrap();
         // Requests run side by side, and the first refusal ends the command, so each one must be retried before it.
         let is_repeated = !seen.lock().unwrap().insert((request.target.clone(), request.body.clone()));
         let status = if is_repeated { 403 } else { 503 };
         let headers = request.headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()));
         recorded.extend(headers.chain([String::from_utf8_lossy(&request.body)]));
-        Some(Reply::new(status, "").with_header("set-cookie", IN_REPLY))
+        Some(HttpReply::new(status, "").with_header("set-cookie", IN_REPLY))
     });
     let server = server.unwrap();
     let sandbox = Sandbox::with(spec);

@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use keelyard_model::node_files::{NodeSettings, paths, units};
-use keelyard_node::services::probe::{Listening, Outcome, Probed};
-use keelyard_protocol::{Call, Report, request};
+use keelyard_node::services::probe::{EchoListeners, ProbeOutcome, ProbeResult};
+use keelyard_protocol::{NodeReport, NodeRequest, request};
 use keelyard_spec::{Role, Spec};
 use serde_json::from_value;
 
@@ -33,13 +33,13 @@ fn it_knows_every_command_and_flag_that_units_and_manifests_use() {
         kubernetes,
         network,
         cloud: None,
-        shows_metrics: false,
+        exposes_metrics: false,
     };
     let all_units =
         [units::kubelet(&settings, &Default::default()), units::api_proxy(), units::backup(Duration::from_secs(60))]
             .concat();
     let mut calls: Vec<_> =
-        all_units.lines().filter_map(|line| Some(line.split_once(paths::NODE_PROGRAM)?.1.to_owned())).collect();
+        all_units.lines().filter_map(|line| Some(line.split_once(paths::NODE_BINARY)?.1.to_owned())).collect();
     for object in sandbox.run("render manifests -o json").json()["items"].as_array().unwrap() {
         let container = &object["spec"]["template"]["spec"]["containers"][0];
         if container["image"].as_str().is_some_and(|image| image.contains("keelyard/node")) {
@@ -56,7 +56,7 @@ fn it_knows_every_command_and_flag_that_units_and_manifests_use() {
 #[test]
 fn a_call_is_answered_on_standard_output() {
     let answer = CommandOutput::of(&mut node("call"), &request::Report.encode().unwrap()).json();
-    assert_eq!(from_value::<Report>(answer).unwrap().backups.version, 1);
+    assert_eq!(from_value::<NodeReport>(answer).unwrap().backups.version, 1);
 }
 
 #[test]
@@ -93,16 +93,16 @@ fn probes_meet_each_other_until_the_listeners_input_closes() {
     let mut listen = node(&format!("probe listen --address {address} {tcp} {udp}/udp"));
     let mut listener = listen.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let line = BufReader::new(listener.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let listening: Listening = serde_json::from_str(&line).unwrap();
+    let listening: EchoListeners = serde_json::from_str(&line).unwrap();
     assert_eq!((listening.in_use[0].number, listening.bound[0].number), (tcp, udp));
 
-    let connect = || -> Vec<Outcome> {
+    let connect = || -> Vec<ProbeOutcome> {
         let mut command = node(&format!("probe connect --timeout-ms 60000 {address}:{tcp} {address}:{udp}/udp"));
-        let probed: Vec<Probed> = from_value(CommandOutput::of(&mut command, b"").json()).unwrap();
+        let probed: Vec<ProbeResult> = from_value(CommandOutput::of(&mut command, b"").json()).unwrap();
         probed.into_iter().map(|probed| probed.outcome).collect()
     };
-    assert_eq!(connect(), [Outcome::Answered, Outcome::Answered]);
+    assert_eq!(connect(), [ProbeOutcome::Answered, ProbeOutcome::Answered]);
     drop(listener.stdin.take());
     assert!(listener.wait().unwrap().success());
-    assert_eq!(connect(), [Outcome::Answered, Outcome::Refused]);
+    assert_eq!(connect(), [ProbeOutcome::Answered, ProbeOutcome::Refused]);
 }

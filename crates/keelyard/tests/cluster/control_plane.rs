@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use keelyard_pki::{Authority, Certificate, Profile};
+use keelyard_pki::{Authority, Certificate, CertificateProfile};
 
 use crate::harness::{Cluster, binary, eventually, run};
 
@@ -57,12 +57,13 @@ pub fn kubelet_renews_its_client_certificate(cluster: &Cluster) {
     let read = |file: &str| cluster.on("control-1", &format!("cat /etc/kubernetes/pki/{file}"));
     let authority = Authority::from_pem(&read("ca.crt"), &read("ca.key")).unwrap();
     let long_ago = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(360 * 24);
-    let old = authority.issue(&Profile::client("system:node:workers-2", &["system:nodes"]), long_ago).unwrap();
+    let old =
+        authority.issue(&CertificateProfile::client("system:node:workers-2", &["system:nodes"]), long_ago).unwrap();
     let replace = format!("cat > {CURRENT}.old; ln -sf {CURRENT}.old {CURRENT}; systemctl restart kubelet");
     run(cluster.command("exec workers-2 -- sh -ec").arg(replace), &old.combined()).ok();
     eventually("kubelet has a new certificate", || {
         let now = Certificate::from_pem(&cluster.on("workers-2", &format!("cat {CURRENT}"))).unwrap();
-        if now.near_its_end(jiff::Timestamp::now()) { Err(cluster.kubectl("get csr")) } else { Ok(()) }
+        if now.expires_soon(jiff::Timestamp::now()) { Err(cluster.kubectl("get csr")) } else { Ok(()) }
     });
     assert_eq!(cluster.plan(), [] as [serde_json::Value; 0]);
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use keelyard_testbed::aws::Element;
+use keelyard_testbed::aws::XmlElement;
 use keelyard_testbed::moto::Moto;
-use keelyard_testbed::web::Request;
+use keelyard_testbed::web::HttpRequest;
 use serde_json::{Value, json};
 
 use crate::aws_protocol::AwsProtocol;
@@ -44,12 +44,12 @@ impl Account {
     }
 
     #[track_caller]
-    pub fn call(&self, service: &str, action: &str, parameters: &[(&str, &str)]) -> Element {
-        Element::parse(&self.0.query(service, action, parameters).unwrap()).unwrap()
+    pub fn call(&self, service: &str, action: &str, parameters: &[(&str, &str)]) -> XmlElement {
+        XmlElement::parse(&self.0.query(service, action, parameters).unwrap()).unwrap()
     }
 
     pub fn call_json(&self, service: &str, target: &str) -> Value {
-        let request = Request::new("POST", "/").with_header("x-amz-target", target).with_body("{}");
+        let request = HttpRequest::new("POST", "/").with_header("x-amz-target", target).with_body("{}");
         let request = request.with_header("content-type", "application/x-amz-json-1.0");
         serde_json::from_str(&self.0.send(service, request).unwrap().ok().unwrap()).unwrap()
     }
@@ -65,12 +65,12 @@ impl Account {
 
     /// Calls Route 53 at a path below its version. A body makes it a POST.
     #[track_caller]
-    pub fn route53(&self, path: &str, body: Option<&str>) -> Element {
-        let request = Request::new(if body.is_some() { "POST" } else { "GET" }, format!("/2013-04-01{path}"));
+    pub fn route53(&self, path: &str, body: Option<&str>) -> XmlElement {
+        let request = HttpRequest::new(if body.is_some() { "POST" } else { "GET" }, format!("/2013-04-01{path}"));
         let request = request.with_header("content-type", "application/xml").with_body(body.unwrap_or_default());
         let reply = self.0.send("route53", request).unwrap();
         assert!(reply.status < 300, "{}", reply.text());
-        Element::parse(&reply.text()).unwrap()
+        XmlElement::parse(&reply.text()).unwrap()
     }
 
     /// Creates a hosted zone for example.com, and returns its id.
@@ -129,7 +129,7 @@ pub fn reading_policy() -> Value {
     json!({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "s3:GetObject", "Resource": "*"}]})
 }
 
-pub fn is_alive(item: &Element) -> bool {
+pub fn is_alive(item: &XmlElement) -> bool {
     ![item.get("state"), item.get("instanceState/name")].iter().any(|state| ["deleted", "terminated"].contains(state))
 }
 
@@ -171,7 +171,8 @@ impl Cloud for Account {
             let aliases = self.aliases(&zone.replace("/hostedzone/", ""));
             resources.extend(aliases.into_iter().map(|alias| CloudResource::new("alias", alias)));
         }
-        let buckets = Element::parse(&self.0.send("s3", Request::new("GET", "/")).unwrap().ok().unwrap()).unwrap();
+        let buckets =
+            XmlElement::parse(&self.0.send("s3", HttpRequest::new("GET", "/")).unwrap().ok().unwrap()).unwrap();
         resources
             .extend(buckets.texts("Buckets/Bucket/Name").into_iter().map(|name| CloudResource::new("bucket", name)));
         for (service, target, list) in

@@ -1,6 +1,6 @@
 //! AWS accounts with quotas, account-wide settings, narrow policies and other owners' resources.
 
-use keelyard_testbed::web::Request;
+use keelyard_testbed::web::HttpRequest;
 use serde_json::{Value, json};
 
 use crate::aws::Account;
@@ -104,14 +104,14 @@ fn foreign_tags_stay_and_former_labels_go(account: &Account, cluster: &mut Clust
     );
     let bucket = account.all_resources().into_iter().find(|resource| resource.kind == "bucket").unwrap().id;
     let tagging = format!("/{bucket}?tagging");
-    let bucket_tags = || account.0.send("s3", Request::new("GET", tagging.clone())).unwrap().ok().unwrap();
+    let bucket_tags = || account.0.send("s3", HttpRequest::new("GET", tagging.clone())).unwrap().ok().unwrap();
     let present = bucket_tags();
     let present = present.split("<TagSet>").nth(1).and_then(|rest| rest.split("</TagSet>").next()).unwrap();
     // moto leaves out a value that is empty, and then takes no tag without one.
     let present = present.replace("</Key></Tag>", "</Key><Value/></Tag>");
     let more =
         format!("<Tagging><TagSet>{present}<Tag><Key>backup-plan</Key><Value>daily</Value></Tag></TagSet></Tagging>");
-    assert!(account.0.send("s3", Request::new("PUT", tagging.clone()).with_body(more)).unwrap().status < 300);
+    assert!(account.0.send("s3", HttpRequest::new("PUT", tagging.clone()).with_body(more)).unwrap().status < 300);
     cluster.assert_no_changes("after others added tags");
 
     cluster.spec["cloudLabels"] = json!({"owner": "platform"});

@@ -1,6 +1,6 @@
 //! The user's own policies, security groups, DNS name and spot machine types on AWS.
 
-use keelyard_testbed::aws::Element;
+use keelyard_testbed::aws::XmlElement;
 use serde_json::{Value, json};
 
 use crate::aws::{Account, reading_policy};
@@ -142,7 +142,7 @@ fn boundary(account: &Account, role: &str) -> String {
     reply.get("*/Role/PermissionsBoundary/PermissionsBoundaryArn").to_owned()
 }
 
-fn scaling_group(account: &Account) -> Element {
+fn scaling_group(account: &Account) -> XmlElement {
     account.call("autoscaling", "DescribeAutoScalingGroups", &[])
 }
 

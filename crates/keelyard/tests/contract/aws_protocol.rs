@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use keelyard_testbed::web::{Reply, Request};
+use keelyard_testbed::web::{HttpReply, HttpRequest};
 use quick_xml::events::Event;
 
 use crate::proxy::WireProtocol;
@@ -43,37 +43,37 @@ pub struct AwsProtocol {
 }
 
 impl WireProtocol for AwsProtocol {
-    fn is_write(&self, request: &Request) -> bool {
+    fn is_write(&self, request: &HttpRequest) -> bool {
         match action(request) {
             Some(action) => !["Describe", "Get", "List", "Simulate"].iter().any(|verb| action.starts_with(verb)),
             None => !["GET", "HEAD"].contains(&request.method.as_str()),
         }
     }
 
-    fn throttle(&self, request: &Request) -> Reply {
+    fn throttle(&self, request: &HttpRequest) -> HttpReply {
         let error = |code| format!("<Error><Code>{code}</Code><Message>Rate exceeded</Message></Error>");
         match service(request) {
             "ec2" => {
-                Reply::new(503, format!("<Response><Errors>{}</Errors></Response>", error("RequestLimitExceeded")))
+                HttpReply::new(503, format!("<Response><Errors>{}</Errors></Response>", error("RequestLimitExceeded")))
             }
-            "s3" => Reply::new(503, error("SlowDown")),
+            "s3" => HttpReply::new(503, error("SlowDown")),
             _ if request.header("x-amz-target").is_some() => {
-                Reply::new(400, r#"{"__type": "ThrottlingException", "message": "Rate exceeded"}"#)
+                HttpReply::new(400, r#"{"__type": "ThrottlingException", "message": "Rate exceeded"}"#)
                     .with_header("content-type", "application/x-amz-json-1.1")
             }
-            _ => Reply::new(400, format!("<ErrorResponse>{}</ErrorResponse>", error("Throttling"))),
+            _ => HttpReply::new(400, format!("<ErrorResponse>{}</ErrorResponse>", error("Throttling"))),
         }
     }
 
     /// The first page is empty, as AWS's may be when it filters. The items follow in two halves.
-    fn page(&self, request: &Request, pass: &dyn Fn(&Request) -> Reply) -> Option<Reply> {
+    fn page(&self, request: &HttpRequest, pass: &dyn Fn(&HttpRequest) -> HttpReply) -> Option<HttpReply> {
         let action = action(request)?;
         let (_, list) = LISTINGS.iter().find(|(listing, _)| *listing == action)?;
         let service = service(request);
         let token_parameter = if ["iam", "elasticloadbalancing"].contains(&service) { "Marker" } else { "NextToken" };
         if let Some(token) = request.parameter(token_parameter) {
             let number: usize = token.strip_prefix(TOKEN)?.parse().unwrap();
-            return Some(Reply::new(200, self.later_pages.lock().unwrap()[number].clone()));
+            return Some(HttpReply::new(200, self.later_pages.lock().unwrap()[number].clone()));
         }
         let reply = pass(request);
         let whole = reply.text();
@@ -95,7 +95,7 @@ impl WireProtocol for AwsProtocol {
             let tail = tail.replacen(&end, &format!("{end}{}", continuation(service, &token)), 1);
             page = format!("{head}{part}{tail}").replace("<IsTruncated>false</IsTruncated>", "");
         }
-        Some(Reply { body: page.into(), ..reply })
+        Some(HttpReply { body: page.into(), ..reply })
     }
 }
 
@@ -109,11 +109,11 @@ fn continuation(service: &str, token: &str) -> String {
 }
 
 /// The service in the signature's scope: `Credential=key/date/region/service/aws4_request`.
-fn service(request: &Request) -> &str {
+fn service(request: &HttpRequest) -> &str {
     request.header("authorization").and_then(|signature| signature.split('/').nth(3)).unwrap_or_default()
 }
 
-fn action(request: &Request) -> Option<String> {
+fn action(request: &HttpRequest) -> Option<String> {
     let target = request.header("x-amz-target").and_then(|target| target.rsplit('.').next());
     target.map(str::to_owned).or_else(|| request.parameter("Action"))
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use keelyard_model::cloud::CLUSTER_TAG;
-use keelyard_testbed::aws::Element;
-use keelyard_testbed::web::Request;
+use keelyard_testbed::aws::XmlElement;
+use keelyard_testbed::web::HttpRequest;
 use serde_json::{Value, json};
 
 use crate::aws::{Account, ZONES, is_alive};
@@ -82,7 +82,7 @@ pub fn every_setting(account: &Account) -> Value {
 
 fn the_check_of_requests_refuses_what_botocore_does_not_know(account: &Account) {
     for (form, fault) in [("CidrBlocks=10.0.0.0/16", "CidrBlocks"), ("InstanceTenancy=some", "some")] {
-        let request = Request::new("POST", "/").with_header("user-agent", "keelyard/0");
+        let request = HttpRequest::new("POST", "/").with_header("user-agent", "keelyard/0");
         let request = request.with_header("content-type", "application/x-www-form-urlencoded");
         let reply =
             account.0.send("ec2", request.with_body(format!("Action=CreateVpc&Version=2016-11-15&{form}"))).unwrap();
@@ -97,7 +97,7 @@ fn faults_are_found_before_anything_is_made(cluster: &mut Cluster, vpc: &str) {
     cluster.refuses(APPLY, &["pool control: there is no image ami-0123", "m99.large", "no IPv4 subnet subnet-0123"]);
 }
 
-fn templates(account: &Account) -> Element {
+fn templates(account: &Account) -> XmlElement {
     account.call("ec2", "DescribeLaunchTemplateVersions", &[("LaunchTemplateVersion.1", "$Latest")])
 }
 
@@ -138,7 +138,7 @@ fn machines_are_closed_to_pods_and_have_their_systems_newest_image(account: &Acc
 fn the_autoscalers_size_and_the_pinned_image_stay(account: &Account, cluster: &Cluster) {
     let groups = account.call("autoscaling", "DescribeAutoScalingGroups", &[]);
     let is_scaled =
-        |group: &&Element| group.texts("Tags/member/Key").contains(&"k8s.io/cluster-autoscaler/enabled".into());
+        |group: &&XmlElement| group.texts("Tags/member/Key").contains(&"k8s.io/cluster-autoscaler/enabled".into());
     let scaled: Vec<_> = groups.all("*/AutoScalingGroups/member").into_iter().filter(is_scaled).collect();
     let [web] = scaled[..] else { panic!("{scaled:?}") };
     let larger = [("AutoScalingGroupName", web.get("AutoScalingGroupName")), ("DesiredCapacity", "4")];

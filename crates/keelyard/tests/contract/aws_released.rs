@@ -1,6 +1,6 @@
 //! What a newer keelyard does to a cluster on AWS that the first release made.
 
-use keelyard_testbed::web::Request;
+use keelyard_testbed::web::HttpRequest;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
@@ -80,7 +80,7 @@ fn remove_kms_statements(account: &Account) {
 
 fn enable_every_event_rule(account: &Account) {
     for rule in account.call_json("events", "AWSEvents.ListRules")["Rules"].as_array().unwrap() {
-        let request = Request::new("POST", "/")
+        let request = HttpRequest::new("POST", "/")
             .with_header("x-amz-target", "AWSEvents.EnableRule")
             .with_header("content-type", "application/x-amz-json-1.1")
             .with_body(json!({"Name": rule["Name"]}).to_string());

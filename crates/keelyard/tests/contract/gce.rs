@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use keelyard_testbed::gce::{DNS_DOMAIN, DNS_ZONE, Gce, PROJECT, REGION, ZONES};
-use keelyard_testbed::web::{Reply, Request, Server};
+use keelyard_testbed::web::{HttpReply, HttpRequest, HttpServer};
 use serde_json::{Value, json};
 
 use crate::cloud::{Cloud, CloudResource};
@@ -126,7 +126,7 @@ impl Cloud for Gce {
 struct Rest;
 
 impl WireProtocol for Rest {
-    fn is_write(&self, request: &Request) -> bool {
+    fn is_write(&self, request: &HttpRequest) -> bool {
         let reads = [
             "/wait",
             "/listInstances",
@@ -138,20 +138,21 @@ impl WireProtocol for Rest {
         request.method != "GET" && !reads.iter().any(|end| request.path().ends_with(end))
     }
 
-    fn throttle(&self, _: &Request) -> Reply {
-        Reply::new(
+    fn throttle(&self, _: &HttpRequest) -> HttpReply {
+        HttpReply::new(
             403,
             json!({"error": {"errors": [{"reason": "rateLimitExceeded"}], "message": "Rate Limit Exceeded"}})
                 .to_string(),
         )
     }
 
-    fn page(&self, request: &Request, pass: &dyn Fn(&Request) -> Reply) -> Option<Reply> {
+    fn page(&self, request: &HttpRequest, pass: &dyn Fn(&HttpRequest) -> HttpReply) -> Option<HttpReply> {
         let is_listing =
             request.parameter("filter").is_some() || request.path().ends_with("Instances") && !self.is_write(request);
         let separator = if request.target.contains('?') { '&' } else { '?' };
-        is_listing
-            .then(|| pass(&Request { target: format!("{}{separator}maxResults=3", request.target), ..request.clone() }))
+        is_listing.then(|| {
+            pass(&HttpRequest { target: format!("{}{separator}maxResults=3", request.target), ..request.clone() })
+        })
     }
 }
 
@@ -227,7 +228,7 @@ pub fn keeps_workers_added_during_an_apply(gce: Arc<Gce>) {
     let (group, before) = find(&gce, "instanceGroupManagers", "workers").remove(0);
 
     let cloud = gce.clone();
-    let autoscaler = Server::start(move |request| {
+    let autoscaler = HttpServer::start(move |request| {
         if request.method == "POST" && request.path().ends_with("/instanceTemplates") {
             post(&cloud, &format!("{group}/resize?size=5"), Value::Null);
         }

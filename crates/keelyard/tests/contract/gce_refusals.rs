@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use keelyard_testbed::gce::{Gce, PROJECT, REGION, ZONES};
-use keelyard_testbed::web::{Reply, Server};
+use keelyard_testbed::web::{HttpReply, HttpServer};
 use serde_json::{Value, json};
 
 use crate::cluster::{APPLY, DELETE};
@@ -33,7 +33,7 @@ fn gce_says_why_a_group_stays_short_of_members() {
         let stderr = cluster.path("stderr");
         let started = Instant::now();
         let cause = "The resource 'a@b' of type 'serviceAccount' was not found";
-        let late = Server::start(move |request| {
+        let late = HttpServer::start(move |request| {
             let has_warned = fs_err::read_to_string(&stderr).unwrap().contains("warning: still trying");
             let is_overdue = started.elapsed() > Duration::from_secs(180);
             if has_warned || is_overdue || !request.path().ends_with("/listManagedInstances") {
@@ -41,7 +41,7 @@ fn gce_says_why_a_group_stays_short_of_members() {
             }
             let attempt = json!({"errors": {"errors": [{"code": "EXTERNAL_RESOURCE_NOT_FOUND", "message": cause}]}});
             let member = json!({"currentAction": "CREATING", "lastAttempt": attempt});
-            Some(Reply::new(200, json!({"managedInstances": [member]}).to_string()))
+            Some(HttpReply::new(200, json!({"managedInstances": [member]}).to_string()))
         });
         let late = late.unwrap();
         cluster.environment = Gce::env_at(late.origin());
@@ -195,11 +195,11 @@ fn gce_waits_only_for_zones_that_the_cluster_uses() {
         let expected = cluster.plan();
         let origin = gce.origin().to_owned();
         let outages = std::sync::atomic::AtomicU32::new(0);
-        let outage = Server::start(move |request| {
+        let outage = HttpServer::start(move |request| {
             let is_groups = request.path().ends_with("/aggregated/instanceGroupManagers");
             if is_groups && outages.fetch_add(1, std::sync::atomic::Ordering::Relaxed) < 4 {
                 let page = json!({"unreachables": [format!("projects/{PROJECT}/zones/{}", ZONES[1])]});
-                return Some(Reply::new(200, page.to_string()));
+                return Some(HttpReply::new(200, page.to_string()));
             }
             request.send(&origin).ok()
         });
@@ -236,9 +236,9 @@ fn gce_refuses_a_reply_that_lacks_a_field() {
     with_cluster(|gce, cluster| {
         cluster.run(APPLY);
         let origin = gce.origin().to_owned();
-        let faulty = Server::start(move |request| {
+        let faulty = HttpServer::start(move |request| {
             let reply = request.send(&origin).ok()?;
-            Some(Reply::new(reply.status, reply.text().replace("\"targetSize\"", "\"size\"")))
+            Some(HttpReply::new(reply.status, reply.text().replace("\"targetSize\"", "\"size\"")))
         });
         let faulty = faulty.unwrap();
         cluster.environment = Gce::env_at(faulty.origin());

@@ -5,12 +5,12 @@
 use std::process::Command;
 use std::sync::Arc;
 
-use keelyard_bundle::{Cache, Progress, Silent, Task};
-use keelyard_lifecycle::{Observer, PlanSummary, Tools};
-use keelyard_model::cloud::Names;
+use keelyard_bundle::{Cache, NoProgress, Progress, Task};
+use keelyard_lifecycle::{CommandContext, PlanSummary, Reporter};
+use keelyard_model::cloud::CloudNames;
 use keelyard_spec::Location;
 use keelyard_testbed::gce::{Gce, PROJECT, ZONES};
-use keelyard_testbed::web::Server;
+use keelyard_testbed::web::HttpServer;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -33,7 +33,7 @@ fn with_library(test: impl FnOnce(&Gce, &mut Cluster, &Runtime)) {
     }
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path().to_owned();
-    let relay = Server::start(move |request| request.send(&fs_err::read_to_string(&path).ok()?).ok()).unwrap();
+    let relay = HttpServer::start(move |request| request.send(&fs_err::read_to_string(&path).ok()?).ok()).unwrap();
     let mut inner = Command::new(std::env::current_exe().unwrap());
     inner.args([std::thread::current().name().unwrap(), "--exact", "--include-ignored", "--nocapture"]);
     inner.envs(Gce::env_at(relay.origin())).env_remove("CLOUDSDK_AUTH_ACCESS_TOKEN").env("NO_PROXY", "127.0.0.1");
@@ -45,16 +45,16 @@ struct Unattended;
 
 impl Progress for Unattended {
     fn start(&self, label: &str, total: Option<u64>) -> Box<dyn Task> {
-        Silent.start(label, total)
+        NoProgress.start(label, total)
     }
 }
 
-impl Observer for Unattended {
+impl Reporter for Unattended {
     fn step(&self, _: &str) {}
 
     fn warn(&self, _: &str) {}
 
-    fn asks(&self) -> bool {
+    fn is_interactive(&self) -> bool {
         false
     }
 
@@ -65,15 +65,15 @@ impl Observer for Unattended {
 
 /// The cluster as it was last applied.
 fn open(cluster: &Cluster, runtime: &Runtime) -> keelyard_lifecycle::Cluster {
-    let tools = Tools {
+    let tools = CommandContext {
         cache: Cache::open(cluster.path("cache")).unwrap(),
-        node_program: env!("CARGO_BIN_EXE_keelyard-node").into(),
+        node_binary: env!("CARGO_BIN_EXE_keelyard-node").into(),
         passphrase: None,
         owner: None,
-        timeout: Tools::DEFAULT_TIMEOUT,
+        timeout: CommandContext::DEFAULT_TIMEOUT,
         observer: Arc::new(Unattended),
     };
-    let state = Location::Folder(cluster.path("state"));
+    let state = Location::Directory(cluster.path("state"));
     let name = cluster.spec["name"].as_str().unwrap();
     runtime.block_on(keelyard_lifecycle::Cluster::open(&tools, &state, name)).unwrap()
 }
@@ -89,14 +89,14 @@ fn roll(cluster: &Cluster, runtime: &Runtime, surge: bool) -> anyhow::Result<usi
         if surge {
             runtime.block_on(cloud.detach(member))?;
             runtime.block_on(cloud.detach(member))?;
-            let now = runtime.block_on(cloud.groups_now())?;
+            let now = runtime.block_on(cloud.refresh_groups())?;
             let detached = now.members.iter().filter(|other| other.is_detached).map(|other| &other.provider_id);
             assert_eq!(Vec::from_iter(detached), [&member.provider_id]);
             assert_eq!(now.members.len(), before.members.len() + 1);
         }
         runtime.block_on(cloud.terminate(member, false))?;
         runtime.block_on(cloud.terminate(member, false))?;
-        let now = runtime.block_on(cloud.groups_now())?;
+        let now = runtime.block_on(cloud.refresh_groups())?;
         assert_eq!(now.sizes, before.sizes);
         assert_eq!(now.members.len(), before.members.len());
     }
@@ -166,10 +166,11 @@ fn gce_adopts_a_former_clusters_volumes_once_its_machines_are_gone() {
         let former = Cluster::new(gce, &proxy);
         former.run(APPLY);
         cluster.run(APPLY);
-        let former_id = open(&former, runtime).infrastructure().unwrap().site().id;
+        let former_id = open(&former, runtime).infrastructure().unwrap().cloud_facts().id;
         let opened = open(cluster, runtime);
         let cloud = opened.infrastructure().unwrap();
-        let adopt = || runtime.block_on(cloud.adopt_volumes(Names { cluster: "contract.example", id: &former_id }));
+        let adopt =
+            || runtime.block_on(cloud.adopt_volumes(CloudNames { cluster: "contract.example", id: &former_id }));
 
         let labels = |owner: &str| json!({"keelyard-cluster": owner, "team": "shop", "goog-managed": "yes"});
         for (name, owner) in [("pvc-formers", former_id.as_str()), ("pvc-strangers", "0123456789ab")] {
@@ -178,7 +179,7 @@ fn gce_adopts_a_former_clusters_volumes_once_its_machines_are_gone() {
         }
         let before = gce.all_resources();
         let warnings = adopt().unwrap();
-        let id = cloud.site().id;
+        let id = cloud.cloud_facts().id;
         let command = format!("disks update pvc-formers --zone {} --update-labels keelyard-cluster={id}", ZONES[1]);
         assert!(warnings.len() == 1 && warnings[0].contains(&command), "{warnings:?}");
         assert_eq!(gce.all_resources(), before);

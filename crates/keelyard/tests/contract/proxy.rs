@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 
-use keelyard_testbed::web::{Reply, Request, Server};
+use keelyard_testbed::web::{HttpReply, HttpRequest, HttpServer};
 
 /// How a cloud's API looks on the wire.
 pub trait WireProtocol: Send + Sync {
     /// Whether the request changes a resource. A login does not.
-    fn is_write(&self, request: &Request) -> bool;
+    fn is_write(&self, request: &HttpRequest) -> bool;
 
     /// The reply that tells this request's sender to slow down.
-    fn throttle(&self, request: &Request) -> Reply;
+    fn throttle(&self, request: &HttpRequest) -> HttpReply;
 
     /// Replies to a listing with a short page, or returns `None` for any other request. `pass` calls the real server.
-    fn page(&self, request: &Request, pass: &dyn Fn(&Request) -> Reply) -> Option<Reply>;
+    fn page(&self, request: &HttpRequest, pass: &dyn Fn(&HttpRequest) -> HttpReply) -> Option<HttpReply>;
 }
 
 /// The faults that the proxy injects.
@@ -41,7 +41,7 @@ pub struct RequestStats {
 
 pub struct Proxy {
     shared: Arc<Shared>,
-    _servers: Vec<Server>,
+    _servers: Vec<HttpServer>,
 }
 
 struct Shared {
@@ -84,7 +84,7 @@ impl Proxy {
         let serve = |origin: &String| {
             let shared = shared.clone();
             let origin = origin.clone();
-            Server::start(move |request| shared.answer(&origin, request)).unwrap()
+            HttpServer::start(move |request| shared.answer(&origin, request)).unwrap()
         };
         let servers: Vec<_> = origins.iter().map(serve).collect();
         let proxy_origins = servers.iter().map(|server| server.origin().to_owned());
@@ -120,7 +120,7 @@ impl Proxy {
 }
 
 impl Shared {
-    fn answer(&self, origin: &str, mut request: Request) -> Option<Reply> {
+    fn answer(&self, origin: &str, mut request: HttpRequest) -> Option<HttpReply> {
         // Replies are rewritten, so they must not be compressed.
         request.headers.remove("accept-encoding");
         let reply = self.exchange(origin, request);
@@ -131,13 +131,14 @@ impl Shared {
         reply
     }
 
-    fn exchange(&self, origin: &str, request: Request) -> Option<Reply> {
+    fn exchange(&self, origin: &str, request: HttpRequest) -> Option<HttpReply> {
         let outcome = self.admit(&request)?;
         if outcome == RequestOutcome::Throttled {
             return Some(self.wire_protocol.throttle(&request));
         }
         let _in_flight = InFlight { shared: self, is_write: self.wire_protocol.is_write(&request) };
-        let pass = |request: &Request| request.send(origin).unwrap_or_else(|error| Reply::new(502, error.to_string()));
+        let pass =
+            |request: &HttpRequest| request.send(origin).unwrap_or_else(|error| HttpReply::new(502, error.to_string()));
         let page =
             if matches!(self.faults, Faults::Random(_)) { self.wire_protocol.page(&request, &pass) } else { None };
         self.state.lock().unwrap().stats.paged += usize::from(page.is_some());
@@ -149,7 +150,7 @@ impl Shared {
     }
 
     /// Counts the request and picks its outcome. Returns `None` once the connection is cut.
-    fn admit(&self, request: &Request) -> Option<RequestOutcome> {
+    fn admit(&self, request: &HttpRequest) -> Option<RequestOutcome> {
         let is_write = self.wire_protocol.is_write(request);
         let mut state = self.state.lock().unwrap();
         if state.writes_until_cut == Some(0) {
@@ -198,7 +199,7 @@ impl Shared {
 
 impl State {
     /// Of all requests one in twelve is throttled. One write in six loses its reply, and one read in fifty.
-    fn draw(&mut self, seed: u64, request: &Request, is_write: bool) -> RequestOutcome {
+    fn draw(&mut self, seed: u64, request: &HttpRequest, is_write: bool) -> RequestOutcome {
         self.draws += 1;
         let outcome = match split_mix(seed.wrapping_add(self.draws)) % 300 {
             0..25 => RequestOutcome::Throttled,
@@ -211,7 +212,7 @@ impl State {
     }
 
     /// Lets a request succeed once it has had `max_streak` faults in a row.
-    fn limit(&mut self, outcome: RequestOutcome, request: &Request, max_streak: u32) -> RequestOutcome {
+    fn limit(&mut self, outcome: RequestOutcome, request: &HttpRequest, max_streak: u32) -> RequestOutcome {
         let streak = self.streaks.entry((request.target.clone(), request.body.clone())).or_default();
         *streak = if outcome == RequestOutcome::Answered || *streak == max_streak { 0 } else { *streak + 1 };
         if *streak == 0 { RequestOutcome::Answered } else { outcome }

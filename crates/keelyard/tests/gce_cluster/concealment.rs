@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use keelyard_testbed::cloud::METADATA;
-use keelyard_testbed::gce::check::{allowed, refused};
+use keelyard_testbed::gce::concealment_check::{allowed, refused};
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, TOOLBOX, eventually};

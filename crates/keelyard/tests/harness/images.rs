@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use keelyard_bundle::Silent;
+use keelyard_bundle::NoProgress;
 use keelyard_protocol::checksum;
 use serde_json::json;
 
@@ -11,7 +11,7 @@ use serde_json::json;
 /// stop signal.
 pub fn docker_archive(name: &str, page: &str) -> Vec<u8> {
     let cache = keelyard_testbed::cache().unwrap();
-    let root = tokio::runtime::Runtime::new().unwrap().block_on(cache.node_root(Arc::new(Silent))).unwrap();
+    let root = tokio::runtime::Runtime::new().unwrap().block_on(cache.node_root(Arc::new(NoProgress))).unwrap();
     let busybox = std::fs::read(root.join("usr/bin/busybox")).unwrap();
     let layer = tar_of(&[("bin/busybox", &busybox), ("www/index.html", page.as_bytes())]);
     let digest = &checksum::with_checksum(&layer)[layer.len()..];

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use keelyard_model::node_files::paths;
-use keelyard_node::join::{Application, Claim};
+use keelyard_node::join::{JoinClaim, JoinRequest};
 use keelyard_pki::SigningRequest;
 use keelyard_testbed::Container;
 use keelyard_testbed::cloud::Instance;
@@ -20,22 +20,22 @@ const POOL: &str = "workers";
 
 impl JoiningWorker {
     /// A claim to this Node name, with the keys that the worker joined with.
-    pub fn claim(&self, name: &str) -> Claim {
+    pub fn claim(&self, name: &str) -> JoinClaim {
         let request = |file: &str| {
             let key = self.machine.run(&format!("sed -n '/BEGIN PRIVATE/,/END PRIVATE/p' {file}")).unwrap();
-            SigningRequest::write(&key, &format!("system:node:{name}")).unwrap()
+            SigningRequest::create_pem(&key, &format!("system:node:{name}")).unwrap()
         };
         let [client_request, serving_request] = [paths::KUBELET_CLIENT, paths::KUBELET_KEY].map(request);
-        Claim { made_at: Timestamp::now(), client_request, serving_request, cpus: 1, memory_bytes: 1 << 30 }
+        JoinClaim { made_at: Timestamp::now(), client_request, serving_request, cpus: 1, memory_bytes: 1 << 30 }
     }
 
-    pub fn binding(&self, claim: &Claim) -> String {
+    pub fn binding(&self, claim: &JoinClaim) -> String {
         claim.binding(&self.cluster_id, POOL)
     }
 
     /// Returns the reply's body, followed by its HTTP status.
-    fn send(&self, claim: &Claim, proof: &str) -> String {
-        let application = Application { claim: claim.clone(), proof: proof.to_owned() };
+    fn send(&self, claim: &JoinClaim, proof: &str) -> String {
+        let application = JoinRequest { claim: claim.clone(), proof: proof.to_owned() };
         self.machine.write("/root/application.json", &json!(application).to_string()).unwrap();
         let url = format!("https://{}:6447/v1/clusters/{}/pools/{POOL}/join", self.service.address, self.cluster_id);
         self.machine
@@ -46,7 +46,7 @@ impl JoiningWorker {
     }
 
     #[track_caller]
-    pub fn is_refused(&self, claim: &Claim, proof: &str, why: &str) {
+    pub fn is_refused(&self, claim: &JoinClaim, proof: &str, why: &str) {
         let reply = self.send(claim, proof);
         assert!(reply.ends_with(" 403") && reply.contains(why), "no refusal for `{why}`: {reply:.300}");
     }
@@ -63,8 +63,8 @@ impl JoiningWorker {
         self.is_refused(&own, &proof, "replay");
 
         let key = SigningRequest::generate_key().unwrap();
-        let client_request = SigningRequest::write(&key, &format!("system:node:{}", self.name)).unwrap();
-        let rekeyed = Claim { client_request, ..self.claim(&self.name) };
+        let client_request = SigningRequest::create_pem(&key, &format!("system:node:{}", self.name)).unwrap();
+        let rekeyed = JoinClaim { client_request, ..self.claim(&self.name) };
         self.is_refused(&rekeyed, &proof, "");
         self.is_refused(&rekeyed, &prove(&self.binding(&rekeyed)), "has joined already");
     }

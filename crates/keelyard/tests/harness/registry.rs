@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, UdpSocket};
 use std::process::{Child, Command, Stdio};
 
-use keelyard_pki::{Authority, Profile};
+use keelyard_pki::{Authority, CertificateProfile};
 
 use super::{Cluster, TOOLBOX};
 
@@ -34,7 +34,7 @@ pub fn private_mirror(cluster: &Cluster, node: &str) -> (Registry, String) {
     let this_machine = this_machine(cluster, node);
     let now = jiff::Timestamp::now();
     let authority = Authority::generate("mirror", now).unwrap();
-    let served = authority.issue(&Profile::server("mirror", Vec::new(), vec![this_machine]), now).unwrap();
+    let served = authority.issue(&CertificateProfile::server("mirror", Vec::new(), vec![this_machine]), now).unwrap();
     let config = format!(
         "version: 0.1\nstorage: {{inmemory: {{}}}}\nauth: {{htpasswd: {{realm: test, path: htpasswd}}}}\n\
          http: {{addr: '{this_machine}:0', tls: {{certificate: tls.pem, key: tls.pem}}}}"

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use keelyard_model::CONTROL_PLANE_LABEL;
 use keelyard_spec::Version;
-use keelyard_testbed::{Bed, Host, Setup, kubeadm};
+use keelyard_testbed::{Host, HostSetup, Testbed, kubeadm};
 use serde_json::{Value, json};
 
 use crate::harness::load::Load;
@@ -17,7 +17,7 @@ const SECRET_IN_BASE64: &str = "YS1zZWNyZXQtdmFsdWU=";
 const LONGEST_GAP: Duration = Duration::from_secs(10);
 
 fn fixture(name: &str, hosts: usize) -> Fixture {
-    Fixture::new(name, Bed::with(&vec![Setup { containerd: true, ..Setup::default() }; hosts]).unwrap())
+    Fixture::new(name, Testbed::with(&vec![HostSetup { containerd: true, ..HostSetup::default() }; hosts]).unwrap())
 }
 
 /// From here on, the tests' kubectl uses only the kubeconfig that kubeadm has written.

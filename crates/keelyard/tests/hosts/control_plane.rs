@@ -1,7 +1,7 @@
 //! The control plane grows, shrinks and rotates its CAs.
 
 use keelyard_pki::Kubeconfig;
-use keelyard_testbed::Bed;
+use keelyard_testbed::Testbed;
 
 use crate::harness::run;
 use crate::{Fixture, names};
@@ -11,7 +11,7 @@ const FIREWALL: &str = "firewall: {enabled: true}";
 #[test]
 #[ignore = "needs root"]
 fn the_control_plane_grows_shrinks_and_gets_new_cas() {
-    let fixture = Fixture::new("grow", Bed::new(4).unwrap());
+    let fixture = Fixture::new("grow", Testbed::new(4).unwrap());
     let cluster = &fixture.cluster;
     fixture.apply(&[0], &[3], FIREWALL);
     fixture.write(&[0, 1, 2], &[3], "1.34.3", FIREWALL);

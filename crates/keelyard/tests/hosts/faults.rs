@@ -1,6 +1,6 @@
 //! Hosts that fail, and nodes that keelyard does not manage.
 
-use keelyard_testbed::{Bed, Setup, count_ssh_commands, kubeadm};
+use keelyard_testbed::{HostSetup, Testbed, count_ssh_commands, kubeadm};
 
 use crate::harness::{VERSION, eventually_ok};
 use crate::{Fixture, host_firewalls};
@@ -10,8 +10,9 @@ const FIREWALL: &str = "firewall: {enabled: true}";
 #[test]
 #[ignore = "needs root"]
 fn a_host_at_fault_is_named_and_no_other_is_harmed_and_delete_puts_all_back() {
-    let preconfigured = Setup { containerd: true, sudo_user: Some("ops"), port: 2222, ..Setup::default() };
-    let fixture = Fixture::new("faults", Bed::with(&[Setup::default(), preconfigured, Setup::default()]).unwrap());
+    let preconfigured = HostSetup { containerd: true, sudo_user: Some("ops"), port: 2222, ..HostSetup::default() };
+    let fixture =
+        Fixture::new("faults", Testbed::with(&[HostSetup::default(), preconfigured, HostSetup::default()]).unwrap());
     let cluster = &fixture.cluster;
     let bed = &fixture.bed;
     let inventory = |index: usize| {
@@ -77,8 +78,9 @@ fn a_host_at_fault_is_named_and_no_other_is_harmed_and_delete_puts_all_back() {
 #[test]
 #[ignore = "needs root"]
 fn stock_kubeadm_joins_a_node_and_apply_leaves_it_alone() {
-    let spare = Setup { containerd: true, ..Setup::default() };
-    let fixture = Fixture::new("unmanaged", Bed::with(&[Setup::default(), spare, Setup::default()]).unwrap());
+    let spare = HostSetup { containerd: true, ..HostSetup::default() };
+    let fixture =
+        Fixture::new("unmanaged", Testbed::with(&[HostSetup::default(), spare, HostSetup::default()]).unwrap());
     let cluster = &fixture.cluster;
     let unmanaged = &fixture.bed[1];
     fixture.apply(&[0], &[], FIREWALL);

@@ -14,16 +14,16 @@ mod recovery;
 mod under_load;
 
 use harness::Cluster;
-use keelyard_testbed::Bed;
+use keelyard_testbed::Testbed;
 
 /// A cluster on hosts of its own. The fields drop in this order.
 struct Fixture {
     cluster: Cluster,
-    bed: Bed,
+    bed: Testbed,
 }
 
 impl Fixture {
-    fn new(name: &str, bed: Bed) -> Self {
+    fn new(name: &str, bed: Testbed) -> Self {
         Self { cluster: Cluster::new(name, ""), bed }
     }
 

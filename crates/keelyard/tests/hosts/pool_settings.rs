@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelyard_testbed::{Bed, Host, Setup};
+use keelyard_testbed::{Host, HostSetup, Testbed};
 use serde_json::{Value, json};
 
 use crate::Fixture;
@@ -84,7 +84,10 @@ impl Proxy {
 }
 
 fn fixture(name: &str) -> Fixture {
-    Fixture::new(name, Bed::with(&[Setup::default(), Setup { containerd: true, ..Setup::default() }]).unwrap())
+    Fixture::new(
+        name,
+        Testbed::with(&[HostSetup::default(), HostSetup { containerd: true, ..HostSetup::default() }]).unwrap(),
+    )
 }
 
 fn write_spec(fixture: &Fixture, mut kubernetes: Value, workers: &Value) {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use keelyard_testbed::{Bed, Host, Setup};
+use keelyard_testbed::{Host, HostSetup, Testbed};
 
 use crate::Fixture;
 use crate::harness::CommandOutput;
@@ -40,8 +40,8 @@ impl Fixture {
 #[test]
 #[ignore = "needs root"]
 fn the_only_control_plane_node_and_a_worker_come_back() {
-    let with_sudo = Setup { sudo_user: Some("ops"), ..Setup::default() };
-    let fixture = Fixture::new("reboot", Bed::with(&[with_sudo.clone(), with_sudo]).unwrap());
+    let with_sudo = HostSetup { sudo_user: Some("ops"), ..HostSetup::default() };
+    let fixture = Fixture::new("reboot", Testbed::with(&[with_sudo.clone(), with_sudo]).unwrap());
     fixture.apply(&[0], &[1], "firewall: {enabled: true}");
     let (output, boots) = fixture.reboot();
     output.ok().says("the API is unavailable").says("is Ready");
@@ -53,7 +53,7 @@ fn the_only_control_plane_node_and_a_worker_come_back() {
 #[test]
 #[ignore = "needs root"]
 fn three_control_plane_nodes_come_back_one_at_a_time() {
-    let fixture = Fixture::new("reboot-three", Bed::new(3).unwrap());
+    let fixture = Fixture::new("reboot-three", Testbed::new(3).unwrap());
     fixture.apply(&[0, 1, 2], &[], "");
     let (output, boots) = fixture.reboot();
     output.ok().says("is Ready");

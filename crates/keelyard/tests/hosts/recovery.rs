@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use keelyard_pki::{Authority, Certificate, Credentials, KeyPair, Kubeconfig, Profile};
-use keelyard_testbed::{Bed, Host};
+use keelyard_pki::{Authority, Certificate, CertificateProfile, KeyPair, Kubeconfig, KubeconfigCredentials};
+use keelyard_testbed::{Host, Testbed};
 
 use crate::harness::{eventually, eventually_ok};
 use crate::{Fixture, failover, names};
@@ -25,7 +25,7 @@ fn three_lost_control_plane_nodes_come_back_from_a_scheduled_backup() {
 
 /// The first host is the worker, and the control plane follows. The last restore is onto the third host alone.
 fn restore_from_scheduled_backups(members: usize) {
-    let fixture = Fixture::new("restore", Bed::new(members.max(2) + 1).unwrap());
+    let fixture = Fixture::new("restore", Testbed::new(members.max(2) + 1).unwrap());
     let cluster = &fixture.cluster;
     let control_plane = &fixture.bed[1..=members];
     let member_names = Vec::from_iter(control_plane.iter().map(Host::name));
@@ -81,7 +81,7 @@ fn restore_from_scheduled_backups(members: usize) {
 #[test]
 #[ignore = "needs root"]
 fn certificates_are_renewed_before_and_after_they_expire() {
-    let fixture = Fixture::new("expired", Bed::new(2).unwrap());
+    let fixture = Fixture::new("expired", Testbed::new(2).unwrap());
     let cluster = &fixture.cluster;
     fixture.apply(&[0], &[1], "backups: {every: never}\ncertificates: {autoRenew: false}");
     age_certificates(&fixture.bed, 350);
@@ -111,12 +111,12 @@ fn age_certificates(hosts: &[Host], days: i64) {
     let aged = |pem: &str| -> Option<KeyPair> {
         let old = Certificate::from_pem(pem).ok().filter(|old| !old.is_ca)?;
         let signer = authorities.iter().find(|authority| old.signed_by(&authority.certificate().unwrap()))?;
-        let profile = Profile {
+        let profile = CertificateProfile {
             organizations: old.organizations.into_iter().collect(),
             dns_names: old.dns_names.into_iter().collect(),
             ips: old.ips.into_iter().collect(),
             usages: old.usages.into_iter().collect(),
-            ..Profile::client(old.common_name, &[])
+            ..CertificateProfile::client(old.common_name, &[])
         };
         signer.issue(&profile, Timestamp::now() - SignedDuration::from_hours(24 * days)).ok()
     };
@@ -128,7 +128,10 @@ fn age_certificates(hosts: &[Host], days: i64) {
             let text = host.run(&format!("cat {file}")).unwrap();
             if let Ok(kubeconfig) = Kubeconfig::parse(&text) {
                 if let Some(pair) = kubeconfig.embedded_client().and_then(|client| aged(&client.cert)) {
-                    put(file, &Kubeconfig { credentials: Credentials::Embedded(pair), ..kubeconfig }.render());
+                    put(
+                        file,
+                        &Kubeconfig { credentials: KubeconfigCredentials::Embedded(pair), ..kubeconfig }.render(),
+                    );
                 }
             } else if let Some(pair) = aged(&text) {
                 if let Some(stem) = file.strip_suffix(".crt") {
@@ -145,7 +148,7 @@ fn age_certificates(hosts: &[Host], days: i64) {
 #[test]
 #[ignore = "needs root"]
 fn a_dead_control_plane_node_is_survived_and_replaced_but_quorum_is_never_given_up() {
-    let fixture = Fixture::new("replace", Bed::new(4).unwrap());
+    let fixture = Fixture::new("replace", Testbed::new(4).unwrap());
     let cluster = &fixture.cluster;
     failover::apply_with_shared_addresses(&fixture);
     let victim = failover::cut_the_holder_of_both_addresses(&fixture);

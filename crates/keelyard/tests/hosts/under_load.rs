@@ -1,6 +1,6 @@
 //! Operations that a client must not notice. `scripts/test` runs nothing else beside them.
 
-use keelyard_testbed::Bed;
+use keelyard_testbed::Testbed;
 
 use crate::Fixture;
 use crate::harness::load::Load;
@@ -22,7 +22,7 @@ impl Fixture {
 #[test]
 #[ignore = "needs root"]
 fn an_upgrade_that_is_killed_twice_finishes_and_no_client_notices() {
-    let fixture = Fixture::new("upgrade", Bed::new(5).unwrap());
+    let fixture = Fixture::new("upgrade", Testbed::new(5).unwrap());
     let cluster = &fixture.cluster;
     let write = |version| fixture.write(&[0, 1, 2], &[3, 4], version, FIREWALL);
     write("1.34.3");
@@ -65,7 +65,7 @@ fn an_upgrade_that_is_killed_twice_finishes_and_no_client_notices() {
 #[test]
 #[ignore = "needs root"]
 fn a_rotation_of_the_cas_that_is_killed_finishes_and_no_client_notices() {
-    let fixture = Fixture::new("cas", Bed::new(4).unwrap());
+    let fixture = Fixture::new("cas", Testbed::new(4).unwrap());
     let cluster = &fixture.cluster;
     fixture.apply(&[0, 1, 2], &[3], FIREWALL);
     let load = fixture.start_load();

@@ -7,7 +7,7 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use keelyard_kube::object::{items, text};
-use keelyard_testbed::web::Request;
+use keelyard_testbed::web::HttpRequest;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ impl Prometheus {
     }
 
     fn get(&self, path: &str) -> Result<Value, String> {
-        let reply = Request::new("GET", format!("/api/v1/{path}")).send(&self.url).and_then(|reply| reply.ok());
+        let reply = HttpRequest::new("GET", format!("/api/v1/{path}")).send(&self.url).and_then(|reply| reply.ok());
         Ok(serde_json::from_str::<Value>(&reply.map_err(|error| format!("{error:#}"))?).unwrap()["data"].take())
     }
 

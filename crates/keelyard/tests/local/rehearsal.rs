@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
-use keelyard_bundle::{Progress, Silent, Task};
-use keelyard_lifecycle::{Observer, Purpose, Tools, Verdict};
-use keelyard_spec::{Context, Location, SourceFile};
+use keelyard_bundle::{NoProgress, Progress, Task};
+use keelyard_lifecycle::{CheckVerdict, CommandContext, LoadPurpose, Reporter};
+use keelyard_spec::{Location, SourceFile, SpecContext};
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, run, web};
@@ -47,11 +47,11 @@ struct TunnelBreaker {
 
 impl Progress for TunnelBreaker {
     fn start(&self, label: &str, total: Option<u64>) -> Box<dyn Task> {
-        Silent.start(label, total)
+        NoProgress.start(label, total)
     }
 }
 
-impl Observer for TunnelBreaker {
+impl Reporter for TunnelBreaker {
     fn step(&self, text: &str) {
         if text != "probing ports and pods" {
             return;
@@ -66,7 +66,7 @@ impl Observer for TunnelBreaker {
 
     fn warn(&self, _: &str) {}
 
-    fn asks(&self) -> bool {
+    fn is_interactive(&self) -> bool {
         false
     }
 
@@ -79,21 +79,21 @@ impl Observer for TunnelBreaker {
 #[ignore = "needs root"]
 async fn a_rehearsal_without_pod_traffic_fails_and_names_the_flow() {
     let directory = tempfile::tempdir().unwrap();
-    let tools = Tools {
+    let tools = CommandContext {
         cache: keelyard_testbed::cache().unwrap(),
-        node_program: env!("CARGO_BIN_EXE_keelyard-node").into(),
+        node_binary: env!("CARGO_BIN_EXE_keelyard-node").into(),
         passphrase: None,
         owner: None,
-        timeout: Tools::DEFAULT_TIMEOUT,
+        timeout: CommandContext::DEFAULT_TIMEOUT,
         observer: Arc::new(TunnelBreaker { state: directory.path().into() }),
     };
     let file = SourceFile::new("cluster.yaml", "{name: test-broken, state: .}");
-    let context = Context::new(directory.path(), directory.path());
+    let context = SpecContext::new(directory.path(), directory.path());
     let downloader = keelyard_lifecycle::Downloader::of(&tools);
-    let loaded = keelyard_lifecycle::load(&file, &context, Purpose::Describe, &downloader).await.unwrap();
-    let state = Location::Folder(directory.path().into());
+    let loaded = keelyard_lifecycle::load(&file, &context, LoadPurpose::Describe, &downloader).await.unwrap();
+    let state = Location::Directory(directory.path().into());
     let result = keelyard_lifecycle::rehearse(&tools, &loaded, &state, false).await.unwrap();
-    let failed: Vec<_> = result.checks.iter().filter(|check| check.verdict == Verdict::Failed).collect();
+    let failed: Vec<_> = result.checks.iter().filter(|check| check.verdict == CheckVerdict::Failed).collect();
     assert!(!result.passed && failed.len() == 1, "{result:#?}");
     assert!(failed[0].name == "pod traffic" && failed[0].detail.contains("8472/udp"), "{result:#?}");
 }

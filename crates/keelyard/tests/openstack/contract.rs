@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use keelyard_testbed::web::{Reply, Request};
+use keelyard_testbed::web::{HttpReply, HttpRequest};
 use serde_json::{Value, json};
 
 use crate::cloud::{Cloud, CloudResource};
@@ -129,22 +129,22 @@ impl Cloud for Services {
 struct Rest;
 
 impl WireProtocol for Rest {
-    fn is_write(&self, request: &Request) -> bool {
+    fn is_write(&self, request: &HttpRequest) -> bool {
         request.method != "GET" && !request.path().ends_with("/auth/tokens")
     }
 
-    fn throttle(&self, _: &Request) -> Reply {
-        Reply::new(429, "slow down").with_header("retry-after", "0")
+    fn throttle(&self, _: &HttpRequest) -> HttpReply {
+        HttpReply::new(429, "slow down").with_header("retry-after", "0")
     }
 
     /// The services cut the pages themselves.
-    fn page(&self, request: &Request, pass: &dyn Fn(&Request) -> Reply) -> Option<Reply> {
+    fn page(&self, request: &HttpRequest, pass: &dyn Fn(&HttpRequest) -> HttpReply) -> Option<HttpReply> {
         let lists = ["/ports", "/floatingips", "/detail", "/os-server-groups", "/images", "/loadbalancers"];
         if request.method != "GET" || !lists.iter().any(|end| request.path().ends_with(end)) {
             return None;
         }
         let separator = if request.target.contains('?') { '&' } else { '?' };
         let limit = if request.parameter("limit").is_some() { String::new() } else { format!("{separator}limit=3") };
-        Some(pass(&Request { target: format!("{}{limit}", request.target), ..request.clone() }))
+        Some(pass(&HttpRequest { target: format!("{}{limit}", request.target), ..request.clone() }))
     }
 }

@@ -1,6 +1,6 @@
 //! What a user sees when state from the first release is damaged or lost.
 
-use keelyard_engine::Store;
+use keelyard_engine::StateStore;
 use serde_json::json;
 
 use crate::sandbox::Sandbox;
@@ -10,7 +10,7 @@ const RECORD: &str = "state/sample/cluster.state.json";
 
 /// Takes the lock, as any command that changes the cluster does.
 fn take_the_lock(sandbox: &Sandbox) {
-    let state = Store::open(sandbox.path("state")).unwrap().cluster("sample").unwrap();
+    let state = StateStore::open(sandbox.path("state")).unwrap().cluster("sample").unwrap();
     drop(tokio::runtime::Runtime::new().unwrap().block_on(state.lock("apply")).unwrap());
 }
 

@@ -3,11 +3,11 @@
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelyard_bundle::{Cache, Request};
-use keelyard_node::join::{self, Application, Cloud, Grant};
+use keelyard_bundle::{BundleRequest, Cache};
+use keelyard_node::join::{self, InstanceIdentityProvider, JoinRequest, JoinResponse};
 use keelyard_node::services::{api_proxy, backup};
 use keelyard_pki::Kubeconfig;
-use keelyard_spec::{Arch, Source, Version};
+use keelyard_spec::{Arch, BundleSource, Version};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -120,7 +120,7 @@ fn restore_reads_a_backup_as_far_as_its_version() {
 
 #[track_caller]
 fn assert_has_the_bundle(sandbox: &Sandbox) {
-    let request = Request::new(Source::Upstream, Version::new(1, 36, 3), Arch::Amd64);
+    let request = BundleRequest::new(BundleSource::Upstream, Version::new(1, 36, 3), Arch::Amd64);
     let bundle = Cache::open(sandbox.path("cache")).unwrap().cached(&request).unwrap();
     assert_eq!(fs_err::read_to_string(&bundle.file("kubelet").unwrap().path).unwrap(), "kubelet for amd64");
     assert_eq!(bundle.images.len(), 8);
@@ -147,10 +147,13 @@ fn the_settings_of_a_nodes_services_are_read() {
     let proxy = api_proxy::Config::read(&sample("node/api-proxy.json")).unwrap();
     assert_eq!(proxy.listeners[0].address.to_string(), "127.0.0.1:6444");
     assert_eq!(backup::Config::read(&sample("node/backup.json")).unwrap().cluster.id, ID);
-    let status = backup::Status::read(&sample("node/backup-status.json")).unwrap();
+    let status = backup::NodeBackupStatus::read(&sample("node/backup-status.json")).unwrap();
     assert!(status.last_success.unwrap().location.ends_with(".kybackup"));
-    assert_eq!(join::Config::read(&sample("node/join-service.json")).unwrap().cluster_id, "0123456789ab");
-    assert_eq!(join::Offer::read(&sample("node/join-offer.json")).unwrap().pools["workers"].group, "sample-workers");
+    assert_eq!(join::JoinServiceConfig::read(&sample("node/join-service.json")).unwrap().cluster_id, "0123456789ab");
+    assert_eq!(
+        join::JoinOffer::read(&sample("node/join-offer.json")).unwrap().pools["workers"].group,
+        "sample-workers"
+    );
 }
 
 /// The other end may be of the first release, so a message must keep its fields when it is written, too.
@@ -163,9 +166,9 @@ fn round_trip<T: Serialize + DeserializeOwned>(name: &str) -> T {
 
 #[test]
 fn a_worker_and_a_join_service_of_different_releases_understand_each_other() {
-    round_trip::<Vec<Cloud>>("join/clouds.json");
-    round_trip::<Grant>("join/grant.json");
-    let application = round_trip::<Application>("join/application.json");
+    round_trip::<Vec<InstanceIdentityProvider>>("join/clouds.json");
+    round_trip::<JoinResponse>("join/grant.json");
+    let application = round_trip::<JoinRequest>("join/application.json");
     assert_eq!(application.claim.binding("0123456789ab", "workers"), text("join/binding.txt").trim());
 }
 

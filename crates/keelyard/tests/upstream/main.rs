@@ -8,14 +8,14 @@ mod mirror;
 use harness::images::docker_archive;
 use harness::registry::private_mirror;
 use harness::{Cluster, NO_UPLINK, pools};
-use keelyard_testbed::Bed;
+use keelyard_testbed::Testbed;
 use mirror::{Mirror, VERSION};
 
 #[test]
 #[ignore = "needs root, docker-registry, skopeo and Debian unstable's runtime"]
 fn hosts_run_pods_with_containerd_2_and_a_second_apply_needs_no_mirror() {
     let mirror = Mirror::start();
-    let bed = Bed::new(2).unwrap();
+    let bed = Testbed::new(2).unwrap();
     let cluster = with_own_cache("upstream-hosts", &format!("{}{}", bed.spec(&[0], &[1]), mirror.kubernetes("")));
     cluster.apply();
     drop(mirror);

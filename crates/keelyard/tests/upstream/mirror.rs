@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use keelyard_bundle::{Bundle, CNI_PLUGINS};
-use keelyard_spec::release::{Part, Release};
-use keelyard_spec::{Source, Version};
+use keelyard_spec::release::{CoreImage, Release};
+use keelyard_spec::{BundleSource, Version};
 use keelyard_testbed::charts::ChartRegistry;
-use keelyard_testbed::web::{Reply, Server};
+use keelyard_testbed::web::{HttpReply, HttpServer};
 use tempfile::TempDir;
 
 use crate::harness::run;
@@ -19,26 +19,26 @@ use crate::harness::run;
 pub const VERSION: Version = Version::new(1, 33, 4);
 
 pub struct Mirror {
-    files: Server,
+    files: HttpServer,
     registry: ChartRegistry,
 }
 
 impl Mirror {
     pub fn start() -> Self {
-        let release = Release::new(Source::Upstream, VERSION);
+        let release = Release::new(BundleSource::Upstream, VERSION);
         let packages = keelyard_testbed::bundle(VERSION).unwrap();
 
         let directory = TempDir::new().unwrap();
         write_files(directory.path(), release, &packages);
-        let files = Server::start(move |request| {
+        let files = HttpServer::start(move |request| {
             let file = std::fs::read(directory.path().join(request.path().trim_start_matches('/')));
-            Some(file.map_or_else(|_| Reply::new(404, ""), |content| Reply::new(200, content)))
+            Some(file.map_or_else(|_| HttpReply::new(404, ""), |content| HttpReply::new(200, content)))
         });
 
         let registry = ChartRegistry::start().unwrap();
-        for part in Part::ALL {
+        for part in CoreImage::ALL {
             let name = match part {
-                Part::Toolbox => "docker.io/library/busybox:1.37.0".to_owned(),
+                CoreImage::Toolbox => "docker.io/library/busybox:1.37.0".to_owned(),
                 _ => release.image(part),
             };
             let (_, repository_and_tag) = name.split_once('/').unwrap();

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use keelyard_engine::{ClusterState, Damaged};
-use keelyard_protocol::backup::{Identity, Recipient};
+use keelyard_engine::{ClusterState, DamagedDocument};
+use keelyard_protocol::backup::{BackupSecretKey, Recipient};
 
 use crate::keys::BackupKey;
-use crate::{Tools, refuse, restore};
+use crate::{CommandContext, refuse, restore};
 
 /// What happens to the backup key when state is rebuilt.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,19 +22,19 @@ pub enum BackupKeyChoice {
 
 /// Returns the key to store, if any, for a cluster whose nodes encrypt their backups to `present`.
 pub async fn choose(
-    tools: &Tools,
+    tools: &CommandContext,
     state: &ClusterState,
     choice: &BackupKeyChoice,
     present: &Recipient,
-) -> Result<Option<Identity>> {
+) -> Result<Option<BackupSecretKey>> {
     let stored = match state.read::<BackupKey>().await {
-        Err(error) if error.is::<Damaged>() => None,
-        read => read?.map(|stored| stored.identity.parse::<Identity>()).transpose()?,
+        Err(error) if error.is::<DamagedDocument>() => None,
+        read => read?.map(|stored| stored.identity.parse::<BackupSecretKey>()).transpose()?,
     };
-    let is_other = |identity: &Identity| identity.recipient() != *present;
+    let is_other = |identity: &BackupSecretKey| identity.recipient() != *present;
     match choice {
         // A key that state has kept may be the only one that decrypts the backups of a former cluster.
-        BackupKeyChoice::New => Ok(Some(stored.unwrap_or_else(Identity::generate))),
+        BackupKeyChoice::New => Ok(Some(stored.unwrap_or_else(BackupSecretKey::generate))),
         BackupKeyChoice::FromFile(path) => {
             let given = restore::identity(state, Some(path)).await?;
             if is_other(&given) {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelyard_model::node_files::{Component, Conditions, paths, units};
+use keelyard_model::node_files::{ControlPlaneComponent, MachineTraits, paths, units};
 use keelyard_provider::Machine;
-use keelyard_spec::{Flags, Node, Role, SourceFile, yaml};
+use keelyard_spec::{DesiredNode, Flags, Role, SourceFile, yaml};
 use serde_json::Value;
 
 use super::manifest::{StaticPodManifest, parse_flags};
@@ -33,9 +33,9 @@ const PKI_FILES: [&str; 9] = [
 #[derive(Clone)]
 pub struct InspectedHost {
     /// The host's entry in the spec.
-    pub node: Node,
+    pub node: DesiredNode,
     pub hostname: String,
-    pub conditions: Conditions,
+    pub conditions: MachineTraits,
     /// `None` if kubelet does not run.
     pub kubelet_flags: Option<Flags>,
     /// The files that were asked for and exist, by path.
@@ -43,7 +43,7 @@ pub struct InspectedHost {
 }
 
 impl InspectedHost {
-    pub async fn read(node: Node, machine: &Arc<dyn Machine>) -> Result<Self> {
+    pub async fn read(node: DesiredNode, machine: &Arc<dyn Machine>) -> Result<Self> {
         let mut files = Vec::from(
             [
                 paths::OWNER,
@@ -59,17 +59,17 @@ impl InspectedHost {
             .map(str::to_owned),
         );
         files.extend(PKI_FILES.map(paths::pki));
-        files.extend(Component::ALL.map(Component::manifest_path));
+        files.extend(ControlPlaneComponent::ALL.map(ControlPlaneComponent::manifest_path));
         let mut host = Self::new(node);
         host.run(machine, concat!(include_str!("read-facts.sh"), include_str!("read-files.sh")), &files).await?;
         Ok(host)
     }
 
-    pub fn new(node: Node) -> Self {
+    pub fn new(node: DesiredNode) -> Self {
         Self {
             node,
             hostname: String::new(),
-            conditions: Conditions::default(),
+            conditions: MachineTraits::default(),
             kubelet_flags: None,
             files: BTreeMap::new(),
         }
@@ -117,7 +117,7 @@ impl InspectedHost {
         parse_yaml(self.text(path)?)
     }
 
-    pub fn manifest(&self, component: Component) -> Option<StaticPodManifest> {
+    pub fn manifest(&self, component: ControlPlaneComponent) -> Option<StaticPodManifest> {
         self.yaml(&component.manifest_path()).map(|pod| StaticPodManifest::of(&pod))
     }
 
@@ -128,7 +128,8 @@ impl InspectedHost {
 
     /// Whether it has a kubelet that keelyard has not set up.
     pub fn has_kubeadms_kubelet(&self) -> bool {
-        self.files.contains_key(paths::KUBELET_CONFIG) && !self.text(KUBELET_UNIT).is_some_and(units::is_keelyards)
+        self.files.contains_key(paths::KUBELET_CONFIG)
+            && !self.text(KUBELET_UNIT).is_some_and(units::is_written_by_keelyard)
     }
 
     pub fn kubelet_flag(&self, name: &str) -> Option<&str> {
@@ -145,8 +146,12 @@ pub fn parse_yaml(text: &str) -> Option<Value> {
     let text = text.trim_start_matches('\u{feff}');
     let mut report = keelyard_spec::Report::new();
     // Kubernetes' own components accept a duplicate key.
-    let documents =
-        yaml::parse_into(&SourceFile::new("", text), &yaml::Limits::SPEC, yaml::Repeats::LastWins, &mut report);
+    let documents = yaml::parse_into(
+        &SourceFile::new("", text),
+        &yaml::YamlLimits::SPEC,
+        yaml::DuplicateKeys::LastWins,
+        &mut report,
+    );
     if report.has_errors() {
         return None;
     }

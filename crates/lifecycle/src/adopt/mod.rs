@@ -18,10 +18,10 @@ use anyhow::Result;
 use futures::{StreamExt, stream};
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
-use keelyard_engine::{ClusterState, Damaged, Document, write_atomically};
-use keelyard_protocol::backup::Identity;
-use keelyard_provider::{Machine, Place};
-use keelyard_spec::{Context, Overlay, Parsed, ProviderKind, Report, SourceFile, Spec};
+use keelyard_engine::{ClusterState, DamagedDocument, StateDocument, write_atomically};
+use keelyard_protocol::backup::BackupSecretKey;
+use keelyard_provider::{Machine, NodeEndpoint};
+use keelyard_spec::{Overlay, Parsed, ProviderKind, Report, SourceFile, Spec, SpecContext};
 
 pub use self::backup_key::BackupKeyChoice;
 use self::host::InspectedHost;
@@ -31,12 +31,12 @@ use crate::access::ApiConnection;
 use crate::keys::{BackupKey, Keys};
 use crate::live::store_files;
 use crate::observe::CONCURRENT_INSPECTIONS;
-use crate::record::{NodeRecord, NodeStage, Record};
-use crate::{Downloader, PlanSummary, Tools, load, providers, refuse};
+use crate::record::{ClusterRecord, NodeRecord, NodeStage};
+use crate::{CommandContext, Downloader, PlanSummary, load, providers, refuse};
 
 /// The result of `adopt`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Adopted {
+pub enum AdoptOutcome {
     Kubeadm {
         /// The fields that the spec needs to keep the cluster's settings, as a YAML overlay.
         fields: String,
@@ -59,12 +59,12 @@ struct DiscoveredNode {
 
 /// Adopts the cluster. The record is written last, so a run that is killed has adopted nothing and can be repeated.
 pub async fn adopt(
-    tools: &Tools,
+    tools: &CommandContext,
     file: &SourceFile,
-    context: &Context,
+    context: &SpecContext,
     downloader: &Downloader,
     backup_key: &BackupKeyChoice,
-) -> Result<Adopted> {
+) -> Result<AdoptOutcome> {
     let parsed = keelyard_spec::parse(file, context, None)?;
     let spec = &parsed.spec;
     if spec.provider.kind() != ProviderKind::Hosts {
@@ -75,7 +75,7 @@ pub async fn adopt(
     let mut command = Adoption::begin(tools, &state, file, context, downloader, &parsed).await?;
 
     let owner = command.owner()?;
-    let stored = read_unless_damaged::<Record>(&state).await?;
+    let stored = read_unless_damaged::<ClusterRecord>(&state).await?;
     if let Some(stored) = &stored
         && owner.as_ref() != Some(&stored.id)
         && (stored.initialized || stored.spec.provider.kind() != ProviderKind::Hosts)
@@ -99,18 +99,18 @@ pub async fn adopt(
     }
 }
 
-async fn read_unless_damaged<D: Document>(state: &ClusterState) -> Result<Option<D>> {
+async fn read_unless_damaged<D: StateDocument>(state: &ClusterState) -> Result<Option<D>> {
     match state.read::<D>().await {
-        Err(error) if error.is::<Damaged>() => Ok(None),
+        Err(error) if error.is::<DamagedDocument>() => Ok(None),
         read => read,
     }
 }
 
 struct Adoption<'a> {
-    tools: &'a Tools,
+    tools: &'a CommandContext,
     state: &'a ClusterState,
     file: &'a SourceFile,
-    context: &'a Context,
+    context: &'a SpecContext,
     downloader: &'a Downloader,
     parsed: &'a Parsed,
     /// Keyed by the host's name in the spec.
@@ -123,20 +123,20 @@ struct Adoption<'a> {
 
 impl<'a> Adoption<'a> {
     async fn begin(
-        tools: &'a Tools,
+        tools: &'a CommandContext,
         state: &'a ClusterState,
         file: &'a SourceFile,
-        context: &'a Context,
+        context: &'a SpecContext,
         downloader: &'a Downloader,
         parsed: &'a Parsed,
     ) -> Result<Self> {
         let spec = &parsed.spec;
         tools.step("reading the hosts");
         // Connecting to a host needs neither the cluster's id nor the node's address.
-        let provider = providers::pick(&tools.cache, state, spec, &Record::new(spec)?, None)?;
+        let provider = providers::pick(&tools.cache, state, spec, &ClusterRecord::new(spec)?, None)?;
         let mut machines = BTreeMap::new();
         for node in spec.nodes() {
-            let place = Place { node, address: Ipv4Addr::UNSPECIFIED, ssh_ports: Vec::new() };
+            let place = NodeEndpoint { node, address: Ipv4Addr::UNSPECIFIED, ssh_ports: Vec::new() };
             machines.insert(place.node.name.clone(), provider.machine(&place)?);
         }
         let reads = stream::iter(spec.nodes()).map(|node| {
@@ -169,11 +169,11 @@ impl<'a> Adoption<'a> {
         let control_plane = self.hosts.iter().filter(|host| host.is_control_plane());
         let machines = control_plane.map(|host| self.machines[host.name()].clone());
         let connection = ApiConnection::to_any_directly(machines, keys).await?;
-        ClusterObjects::read(&connection.with_retries_for(self.tools.timeout)).await
+        ClusterObjects::read(&connection.with_retry_timeout(self.tools.timeout)).await
     }
 
     /// `id` is set if an earlier takeover lost its state before it had reached a control-plane node.
-    async fn take_from_kubeadm(&mut self, id: Option<String>, backup_key: &BackupKeyChoice) -> Result<Adopted> {
+    async fn take_from_kubeadm(&mut self, id: Option<String>, backup_key: &BackupKeyChoice) -> Result<AdoptOutcome> {
         let Parsed { spec, spans, .. } = self.parsed;
         anyhow::ensure!(self.unreachable.is_empty(), "{}", self.unreachable.join("\n"));
         if *backup_key != BackupKeyChoice::Keep {
@@ -188,15 +188,15 @@ impl<'a> Adoption<'a> {
         let fields = findings.fields_as_yaml()?;
         let mut context = self.context.clone();
         let file = SourceFile::new("the cluster's settings", fields.clone());
-        context.overlays.push(Overlay { file, folder: context.folder.clone() });
+        context.overlays.push(Overlay { file, directory: context.directory.clone() });
         let merged = keelyard_spec::parse(self.file, &context, None)?;
         let mut report = Report::new();
         keelyard_model::flags::check(&merged.spec, true, &merged.spans, &mut report);
         if report.has_errors() {
             return Err(report.into());
         }
-        let new = Record::new(&merged.spec)?;
-        let mut record = Record {
+        let new = ClusterRecord::new(&merged.spec)?;
+        let mut record = ClusterRecord {
             id: id.unwrap_or_else(|| new.id.clone()),
             initialized: true,
             has_succeeded: true,
@@ -216,7 +216,7 @@ impl<'a> Adoption<'a> {
         let backup_recipient = BackupKey::read_or_generate(self.state).await?.recipient();
         let keys = Keys { backup_recipient, adopted_encryption: findings.encryption, ..keys };
         self.store(record, &keys, &loaded).await?;
-        Ok(Adopted::Kubeadm { fields, written })
+        Ok(AdoptOutcome::Kubeadm { fields, written })
     }
 
     /// Reads in a loop, because a file that a flag names may name further files.
@@ -240,7 +240,7 @@ impl<'a> Adoption<'a> {
     fn missing_copies(&self, files: BTreeMap<PathBuf, Vec<u8>>) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
         let mut missing = BTreeMap::new();
         for (path, content) in files {
-            let path: PathBuf = self.context.folder.join(path).components().collect();
+            let path: PathBuf = self.context.directory.join(path).components().collect();
             match std::fs::read(&path) {
                 Ok(present) if present == content => {}
                 Ok(_) => refuse!("{} differs from the cluster's file of that name; move it away", path.display()),
@@ -257,16 +257,16 @@ impl<'a> Adoption<'a> {
         &self,
         id: &str,
         copy: KeysOnNode,
-        stored: Option<Record>,
+        stored: Option<ClusterRecord>,
         choice: &BackupKeyChoice,
-    ) -> Result<Adopted> {
+    ) -> Result<AdoptOutcome> {
         let spec = &self.parsed.spec;
         let keys = copy.keys.clone();
         let identity = backup_key::choose(self.tools, self.state, choice, &keys.backup_recipient).await?;
         if stored.is_some() {
             self.confirm(&format!("Take the keys of {} back from its nodes?", spec.name))?;
             self.state.write(&self.with_backup_key(keys, identity).await?).await?;
-            return Ok(Adopted::Rebuilt);
+            return Ok(AdoptOutcome::Rebuilt);
         }
         let objects = self.read_objects(&keys).await.inspect_err(|error| self.tools.warn(format!("{error:#}"))).ok();
         let (mut record, nodes) = rebuild::record(spec, id, copy, &self.hosts, objects.as_ref())?;
@@ -283,32 +283,32 @@ impl<'a> Adoption<'a> {
 
         self.confirm(&format!("Rebuild the state of {} from its nodes?", spec.name))?;
         self.store(record, &self.with_backup_key(keys, identity).await?, &loaded).await?;
-        Ok(Adopted::Rebuilt)
+        Ok(AdoptOutcome::Rebuilt)
     }
 
-    async fn change_only_backup_key(&self, keys: Keys, choice: &BackupKeyChoice) -> Result<Adopted> {
+    async fn change_only_backup_key(&self, keys: Keys, choice: &BackupKeyChoice) -> Result<AdoptOutcome> {
         if let Some(identity) = backup_key::choose(self.tools, self.state, choice, &keys.backup_recipient).await? {
             self.confirm(&format!("Store this key for the backups of {}?", self.parsed.spec.name))?;
             self.state.write(&self.with_backup_key(keys, Some(identity)).await?).await?;
         }
-        Ok(Adopted::AlreadyManaged)
+        Ok(AdoptOutcome::AlreadyManaged)
     }
 
     /// Stores the backup key, if there is one, and returns the keys with its recipient.
-    async fn with_backup_key(&self, keys: Keys, identity: Option<Identity>) -> Result<Keys> {
+    async fn with_backup_key(&self, keys: Keys, identity: Option<BackupSecretKey>) -> Result<Keys> {
         let Some(identity) = identity else { return Ok(keys) };
         self.state.write(&BackupKey { identity: identity.expose() }).await?;
         Ok(Keys { backup_recipient: identity.recipient(), ..keys })
     }
 
     /// Records the nodes, and shows their preflight warnings.
-    async fn add_nodes(&self, record: &mut Record, found: &[DiscoveredNode]) -> Result<()> {
+    async fn add_nodes(&self, record: &mut ClusterRecord, found: &[DiscoveredNode]) -> Result<()> {
         let spec: Spec = record.spec.clone();
         let wanted = spec.nodes();
         let mut places = Vec::new();
         for found in found {
             let Some(node) = wanted.iter().find(|node| node.name == found.name).cloned() else { continue };
-            let place = Place { node, address: found.address, ssh_ports: Vec::new() };
+            let place = NodeEndpoint { node, address: found.address, ssh_ports: Vec::new() };
             if let Some(pod_range) = found.pod_range {
                 record.nodes.push(NodeRecord { place: place.clone(), pod_range, stage: NodeStage::Joined });
             }
@@ -320,7 +320,8 @@ impl<'a> Adoption<'a> {
 
         let survey = providers::pick(&self.tools.cache, self.state, &spec, record, None)?.survey().await?;
         survey.warnings.iter().for_each(|warning| self.tools.warn(warning));
-        let known: Vec<_> = survey.places.into_iter().filter(|place| record.node(&place.node.name).is_some()).collect();
+        let known: Vec<_> =
+            survey.node_endpoints.into_iter().filter(|place| record.node(&place.node.name).is_some()).collect();
         record.add_or_update_nodes(&known, None)
     }
 
@@ -328,7 +329,7 @@ impl<'a> Adoption<'a> {
         self.tools.observer.confirm(question, &PlanSummary::default())
     }
 
-    async fn store(&self, mut record: Record, keys: &Keys, loaded: &load::Loaded) -> Result<()> {
+    async fn store(&self, mut record: ClusterRecord, keys: &Keys, loaded: &load::LoadedSpec) -> Result<()> {
         record.addon_flows = loaded.blueprint.addon_flows().to_vec();
         self.state.write(keys).await?;
         store_files(self.state, &loaded.files).await?;

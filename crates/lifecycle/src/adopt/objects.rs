@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use keelyard_kube::object::text;
-use keelyard_kube::{Api, Kind, Node, Scope};
+use keelyard_kube::{Api, Kind, ListScope, Node};
 use keelyard_model::storage::PROVISIONER;
 use keelyard_spec::Cni;
 use serde_json::Value;
@@ -29,9 +29,9 @@ pub struct ClusterObjects {
 
 impl ClusterObjects {
     pub async fn read(api: &Api) -> Result<Self> {
-        let nodes: Vec<Node> = api.list_typed(&Scope::all()).await?;
+        let nodes: Vec<Node> = api.list_typed(&ListScope::all()).await?;
         let config = api.get(&Kind::CONFIG_MAP, SYSTEM, "kubeadm-config").await?.unwrap_or_default();
-        let classes = api.list(&Kind::STORAGE_CLASS, &Scope::all()).await?;
+        let classes = api.list(&Kind::STORAGE_CLASS, &ListScope::all()).await?;
         let has_second_proxy = api.get(&Kind::DAEMON_SET, SYSTEM, "kube-proxy-guests").await?.is_some();
         let mut addons = BTreeSet::new();
         if nodes.iter().any(is_managed) {

@@ -3,15 +3,15 @@
 use anyhow::{Context, Result};
 use keelyard_kube::node;
 use keelyard_kube::object::text;
-use keelyard_model::node_files::{Component, paths};
-use keelyard_spec::{Certificates, Cni, Etcd, Source, Spec, Version};
+use keelyard_model::node_files::{ControlPlaneComponent, paths};
+use keelyard_spec::{BundleSource, Certificates, Cni, EtcdMaintenance, Spec, Version};
 
 use super::host::{InspectedHost, KUBELET_UNIT, NODE_NAME};
 use super::{ClusterObjects, DiscoveredNode};
 use crate::frozen_defaults::FrozenDefaults;
 use crate::keys::Keys;
 use crate::planner::is_managed;
-use crate::record::{PodRanges, Record, Upgrade};
+use crate::record::{ClusterRecord, PodRanges, Upgrade};
 use crate::refuse;
 
 /// The copy of the keys, pod ranges and frozen defaults that every control-plane node keeps for its backups.
@@ -59,7 +59,7 @@ pub fn record(
     copy: KeysOnNode,
     hosts: &[InspectedHost],
     objects: Option<&ClusterObjects>,
-) -> Result<(Record, Vec<DiscoveredNode>)> {
+) -> Result<(ClusterRecord, Vec<DiscoveredNode>)> {
     let nodes = find_nodes(spec, &copy.pod_ranges, hosts, objects)?;
     let (defaults, adopted_endpoint) = match (copy.frozen, objects) {
         (Some(frozen), _) => (frozen.defaults, frozen.adopted_endpoint),
@@ -69,7 +69,7 @@ pub fn record(
     let own = spec.clone();
     let mut applied = Spec { name: own.name, state: own.state, provider: own.provider, pools: own.pools, ..defaults };
 
-    let api_servers = hosts.iter().filter_map(|host| host.manifest(Component::ApiServer)?.version());
+    let api_servers = hosts.iter().filter_map(|host| host.manifest(ControlPlaneComponent::ApiServer)?.version());
     let api_servers: Vec<_> = api_servers.collect();
     let managed = objects.iter().flat_map(|objects| &objects.nodes).filter(|object| is_managed(object));
     let kubelets = managed.filter_map(|object| node::kubelet_version(object)?.parse::<Version>().ok());
@@ -77,7 +77,7 @@ pub fn record(
     let oldest = api_servers.iter().copied().chain(kubelets).min().filter(|oldest| *oldest < version);
     applied.kubernetes.version = version;
 
-    let record = Record {
+    let record = ClusterRecord {
         id: id.to_owned(),
         initialized: true,
         has_succeeded: true,
@@ -85,7 +85,7 @@ pub fn record(
         allows_unmanaged_nodes: objects.is_some_and(|objects| objects.allows_unmanaged_nodes),
         adopting: hosts.iter().any(|host| host.owner().is_some() && host.has_kubeadms_kubelet()),
         adopted_endpoint,
-        ..Record::new(&applied)?
+        ..ClusterRecord::new(&applied)?
     };
     Ok((record, nodes))
 }
@@ -104,7 +104,7 @@ fn find_nodes(
         if let Some(name) = host.text(NODE_NAME).map(str::trim).filter(|name| *name != host.name()) {
             problems.push(format!("{} is the node {name}; give the host that `name`", host.name()));
         }
-        if host.owner().is_some() && !host.is_control_plane() && host.manifest(Component::Etcd).is_some() {
+        if host.owner().is_some() && !host.is_control_plane() && host.manifest(ControlPlaneComponent::Etcd).is_some() {
             problems.push(format!("{} runs etcd; list it in a pool with `role: control-plane`", host.name()));
         }
     }
@@ -149,11 +149,12 @@ fn configured_address(host: &InspectedHost) -> Option<std::net::Ipv4Addr> {
 fn defaults_of_first_release(spec: &Spec, hosts: &[InspectedHost], objects: &ClusterObjects) -> Spec {
     let mut defaults = spec.clone();
     let Spec { kubernetes, network, .. } = &mut defaults;
-    if let Some(manifest) = hosts.iter().find_map(|host| host.manifest(Component::ControllerManager)) {
+    if let Some(manifest) = hosts.iter().find_map(|host| host.manifest(ControlPlaneComponent::ControllerManager)) {
         let range = |flag: &str| manifest.flag(flag)?.parse().ok();
         network.pod_cidr = range("cluster-cidr").unwrap_or(network.pod_cidr);
         network.service_cidr = range("service-cluster-ip-range").unwrap_or(network.service_cidr);
-        kubernetes.source = if manifest.image.starts_with("localhost/") { Source::Packages } else { Source::Upstream };
+        kubernetes.source =
+            if manifest.image.starts_with("localhost/") { BundleSource::Packages } else { BundleSource::Upstream };
     }
     if let Some(config) = hosts.iter().find_map(|host| host.yaml(paths::KUBELET_CONFIG)) {
         text(&config["clusterDomain"]).clone_into(&mut kubernetes.cluster_domain);
@@ -171,6 +172,6 @@ fn defaults_of_first_release(spec: &Spec, hosts: &[InspectedHost], objects: &Clu
     kubernetes.reserve_resources = false;
     defaults.storage.enabled = objects.has_local_storage;
     defaults.certificates = Certificates::default();
-    defaults.etcd = Etcd::default();
+    defaults.etcd = EtcdMaintenance::default();
     defaults
 }

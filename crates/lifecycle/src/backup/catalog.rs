@@ -9,7 +9,7 @@ use keelyard_spec::{Location, Spec};
 use serde::Serialize;
 
 use super::sources::BackupLocations;
-use crate::{Refused, Tools, refuse};
+use crate::{CommandContext, Refused, refuse};
 
 const SEE_THE_LIST: &str = "`keelyard backup list` shows the backups that exist";
 
@@ -54,7 +54,12 @@ impl BackupInfo {
 /// The backups of a cluster, oldest first. With its spec, they are found even after the cluster was deleted.
 ///
 /// A location that cannot be read causes a warning, or an error if none can be read.
-pub async fn list(tools: &Tools, state: &Location, name: &str, spec: Option<&Spec>) -> Result<Vec<BackupInfo>> {
+pub async fn list(
+    tools: &CommandContext,
+    state: &Location,
+    name: &str,
+    spec: Option<&Spec>,
+) -> Result<Vec<BackupInfo>> {
     let listing = BackupLocations::find(tools, state, name, spec).await?.list().await;
     if listing.locations_read == 0 && !listing.failures.is_empty() {
         bail!("cannot list the backups of {name}:\n{}", listing.failures.join("\n"));
@@ -66,7 +71,7 @@ pub async fn list(tools: &Tools, state: &Location, name: &str, spec: Option<&Spe
 /// Returns a file on this machine for any name, path or URL that keelyard prints for a backup.
 ///
 /// A backup that is stored elsewhere is downloaded into the directory `scratch`.
-pub async fn fetch(tools: &Tools, spec: &Spec, given: &Path, scratch: &Path) -> Result<PathBuf> {
+pub async fn fetch(tools: &CommandContext, spec: &Spec, given: &Path, scratch: &Path) -> Result<PathBuf> {
     let unreadable = match given.metadata() {
         Ok(found) if found.is_dir() => refuse!("{} is a directory; name a file. {SEE_THE_LIST}", given.display()),
         Ok(_) => return Ok(given.to_owned()),
@@ -139,7 +144,7 @@ pub(super) fn is_directory_of(cluster: &str, directory: &str) -> bool {
 fn destination_of(given: &str) -> Option<Location> {
     let path = if given.starts_with('/') { given } else { given.split_once(':')?.1 };
     let directory = Path::new(path).parent()?.parent()?;
-    directory.is_absolute().then(|| Location::Folder(directory.to_owned()))
+    directory.is_absolute().then(|| Location::Directory(directory.to_owned()))
 }
 
 #[cfg(test)]
@@ -183,7 +188,7 @@ mod tests {
 
     #[test]
     fn a_nodes_path_says_where_else_to_look() {
-        let former = Some(Location::Folder("/srv/old".into()));
+        let former = Some(Location::Directory("/srv/old".into()));
         assert_eq!(destination_of(&format!("/srv/old/demo-0123456789ab/{NAME}")), former);
         assert_eq!(destination_of(&format!("control-1:/srv/old/demo-0123456789ab/{NAME}")), former);
         assert_eq!(destination_of(NAME), None);

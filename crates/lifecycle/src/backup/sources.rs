@@ -16,7 +16,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use super::catalog::{BackupInfo, is_directory_of};
 use super::{WriteFailed, save_output};
 use crate::remote::RemoteNode;
-use crate::{Cluster, Tools, buckets, providers};
+use crate::{Cluster, CommandContext, buckets, providers};
 
 /// Prints the size and path of each backup under the directory `$1`.
 /// It needs no `keelyard-node`, which `delete` removes.
@@ -46,7 +46,7 @@ pub struct BackupListing {
 }
 
 impl BackupLocations {
-    pub async fn find(tools: &Tools, state: &Location, name: &str, spec: Option<&Spec>) -> Result<Self> {
+    pub async fn find(tools: &CommandContext, state: &Location, name: &str, spec: Option<&Spec>) -> Result<Self> {
         let cluster = match open_if_exists(tools, state, name).await {
             Ok(cluster) => cluster,
             // A backup is needed most when state is damaged, and the spec also says where to look.
@@ -89,7 +89,7 @@ impl BackupLocations {
         }
         for destination in &self.destinations {
             match destination {
-                Location::Folder(directory) => {
+                Location::Directory(directory) => {
                     let asked = self.machines.iter().map(|machine| list_on_node(&**machine, directory, &self.name));
                     replies.extend(join_all(asked).await);
                 }
@@ -152,7 +152,7 @@ impl BackupLocations {
     }
 }
 
-async fn open_if_exists(tools: &Tools, state: &Location, name: &str) -> Result<Option<Cluster>> {
+async fn open_if_exists(tools: &CommandContext, state: &Location, name: &str) -> Result<Option<Cluster>> {
     if Cluster::exists(state, name).await? { Cluster::open(tools, state, name).await.map(Some) } else { Ok(None) }
 }
 
@@ -215,7 +215,7 @@ async fn download_from(store: &dyn ObjectStore, key: &Key, to: &Path) -> Result<
 fn key_of(location: &Location) -> Result<Key> {
     match location {
         Location::S3 { prefix, .. } | Location::Gs { prefix, .. } => Ok(Key::parse(prefix)?),
-        Location::Folder(_) => bail!("{location} is in no bucket"),
+        Location::Directory(_) => bail!("{location} is in no bucket"),
     }
 }
 
@@ -252,8 +252,8 @@ mod tests {
         let on_node = BackupLocations {
             name: "demo".into(),
             destinations: vec![
-                Location::Folder(directory.path().into()),
-                Location::Folder(directory.path().join("absent")),
+                Location::Directory(directory.path().into()),
+                Location::Directory(directory.path().join("absent")),
             ],
             machines: vec![Arc::new(LocalMachine)],
             ..BackupLocations::default()

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use keelyard_engine::Bucket;
-use keelyard_gce::Tokens;
+use keelyard_engine::StateBucket;
+use keelyard_gce::GoogleAccessTokens;
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 use object_store::{CredentialProvider, ObjectStore};
 
@@ -21,7 +21,7 @@ pub struct Gcs {
 }
 
 #[async_trait]
-impl Bucket for Gcs {
+impl StateBucket for Gcs {
     fn url(&self) -> &str {
         &self.url
     }
@@ -31,7 +31,7 @@ impl Bucket for Gcs {
     }
 
     async fn connect(&self) -> Result<Arc<dyn ObjectStore>> {
-        let login = Login(Tokens::default());
+        let login = Login(GoogleAccessTokens::default());
         login.0.current().await?;
         // gcloud's setting leads to the JSON API, and the XML API is at the root of the same host.
         let endpoint = variable(ENDPOINT).unwrap_or_else(|| "https://storage.googleapis.com".to_owned());
@@ -43,7 +43,7 @@ impl Bucket for Gcs {
     }
 }
 
-struct Login(Tokens);
+struct Login(GoogleAccessTokens);
 
 impl fmt::Debug for Login {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keelyard_engine::{Bucket, Store};
+use keelyard_engine::{StateBucket, StateStore};
 use keelyard_spec::Location;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 
@@ -19,7 +19,7 @@ use self::s3::S3;
 static WARNING_SINK: OnceLock<fn(&str)> = OnceLock::new();
 
 /// Sets where warnings about state go, such as that a file is damaged. State is read before a command has an
-/// [`Observer`](crate::Observer), so this is set once for the process.
+/// [`Reporter`](crate::Observer), so this is set once for the process.
 pub fn send_state_warnings_to(sink: fn(&str)) {
     WARNING_SINK.get_or_init(|| sink);
 }
@@ -33,22 +33,22 @@ fn warn_once(text: &str) {
     }
 }
 
-pub fn open(location: &Location) -> Result<Store> {
+pub fn open(location: &Location) -> Result<StateStore> {
     Ok(store_at(location)?.with_warnings_to(warn_once))
 }
 
 /// A bucket is opened once in a process: its store logs in once, and knows which locks the process holds.
-fn store_at(location: &Location) -> Result<Store> {
-    static OPEN: Mutex<BTreeMap<String, Store>> = Mutex::new(BTreeMap::new());
+fn store_at(location: &Location) -> Result<StateStore> {
+    static OPEN: Mutex<BTreeMap<String, StateStore>> = Mutex::new(BTreeMap::new());
     let url = location.to_string();
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(store) = open.get(&url) {
         return Ok(store.clone());
     }
     let store = match location {
-        Location::Folder(directory) => return Store::open(directory),
-        Location::S3 { bucket, .. } => Store::in_bucket(S3 { url: url.clone(), name: bucket.clone() })?,
-        Location::Gs { bucket, .. } => Store::in_bucket(Gcs { url: url.clone(), name: bucket.clone() })?,
+        Location::Directory(directory) => return StateStore::open(directory),
+        Location::S3 { bucket, .. } => StateStore::in_bucket(S3 { url: url.clone(), name: bucket.clone() })?,
+        Location::Gs { bucket, .. } => StateStore::in_bucket(Gcs { url: url.clone(), name: bucket.clone() })?,
     };
     Ok(open.entry(url).or_insert(store).clone())
 }
@@ -57,7 +57,7 @@ fn store_at(location: &Location) -> Result<Store> {
 pub async fn connect(location: &Location) -> Result<Arc<dyn ObjectStore>> {
     let url = location.to_string();
     match location {
-        Location::Folder(_) => anyhow::bail!("{url} is in no bucket"),
+        Location::Directory(_) => anyhow::bail!("{url} is in no bucket"),
         Location::S3 { bucket, .. } => S3 { url, name: bucket.clone() }.connect().await,
         Location::Gs { bucket, .. } => Gcs { url, name: bucket.clone() }.connect().await,
     }

@@ -10,7 +10,7 @@ use aws_config::{BehaviorVersion, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_types::service_config::ServiceConfigKey;
-use keelyard_engine::{Bucket, log_request};
+use keelyard_engine::{StateBucket, log_request};
 use keelyard_model::cloud::aws_partition;
 use object_store::aws::{AmazonS3Builder, AwsCredential};
 use object_store::{Certificate, CredentialProvider, ObjectStore};
@@ -31,7 +31,7 @@ pub struct S3 {
 }
 
 #[async_trait]
-impl Bucket for S3 {
+impl StateBucket for S3 {
     fn url(&self) -> &str {
         &self.url
     }

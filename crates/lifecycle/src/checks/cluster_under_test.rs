@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use keelyard_kube::{Api, node};
-use keelyard_model::{Blueprint, Site};
+use keelyard_model::{Blueprint, ClusterFacts};
 use keelyard_protocol::Phase;
-use keelyard_protocol::probe::{Probed, Target};
+use keelyard_protocol::probe::{ProbeResult, ProbeTarget};
 
-use super::{Check, Verdict};
+use super::{CheckResult, CheckVerdict};
 use crate::live::LiveCluster;
 use crate::record::NodeRecord;
 use crate::remote::RemoteNode;
@@ -25,7 +25,7 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 pub struct ClusterUnderTest<'a> {
     /// What the cluster is compared with.
     pub expected: &'a Blueprint,
-    pub site: Site,
+    pub site: ClusterFacts,
     pub api: Api,
     pub(super) nodes: Vec<ProbeNode>,
     /// The control-plane node on which kubectl runs.
@@ -56,7 +56,7 @@ impl<'a> ClusterUnderTest<'a> {
         Ok(Self {
             expected,
             site: live.cluster_facts(snapshot)?,
-            api: live.api_for_reading()?.with_retries_for(timeout.min(MAX_WAIT)),
+            api: live.api_for_reading()?.with_retry_timeout(timeout.min(MAX_WAIT)),
             nodes: sample(fit).into_iter().map(connect).collect::<Result<_>>()?,
             kubectl_node: live.remote(&kubectl_node.record)?,
             timeout,
@@ -65,15 +65,15 @@ impl<'a> ClusterUnderTest<'a> {
         })
     }
 
-    pub fn check_nodes(&self) -> Check {
+    pub fn check_nodes(&self) -> CheckResult {
         if !self.unfit.is_empty() {
-            return Check::new("nodes", Verdict::Failed, self.unfit.join("\n"));
+            return CheckResult::new("nodes", CheckVerdict::Failed, self.unfit.join("\n"));
         }
         let mut detail = format!("{} Ready", self.node_count);
         if self.nodes.len() < self.node_count {
             detail += &format!("; {} of them take part, from as many pools as possible", self.nodes.len());
         }
-        Check::new("nodes", Verdict::Passed, detail)
+        CheckResult::new("nodes", CheckVerdict::Passed, detail)
     }
 
     pub(super) fn short_timeout(&self) -> Duration {
@@ -121,16 +121,16 @@ impl ProbeNode {
     }
 
     /// Tries connections from the node's own network.
-    pub async fn connect(&self, targets: &[Target]) -> Result<Vec<Probed>> {
+    pub async fn connect(&self, targets: &[ProbeTarget]) -> Result<Vec<ProbeResult>> {
         let args = connect_args(targets);
         let reply = self.remote.run(&args.iter().map(String::as_str).collect::<Vec<_>>(), &[]).await?;
         Ok(serde_json::from_slice(&reply)?)
     }
 }
 
-pub(super) fn connect_args(targets: &[Target]) -> Vec<String> {
+pub(super) fn connect_args(targets: &[ProbeTarget]) -> Vec<String> {
     let start = ["probe".to_owned(), "connect".to_owned(), format!("--timeout-ms={}", CONNECT_TIMEOUT.as_millis())];
-    start.into_iter().chain(targets.iter().map(Target::to_string)).collect()
+    start.into_iter().chain(targets.iter().map(ProbeTarget::to_string)).collect()
 }
 
 #[cfg(test)]

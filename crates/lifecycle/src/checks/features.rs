@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use keelyard_kube::object::{name, text};
-use keelyard_kube::{Kind, Pod, Scope, pod};
+use keelyard_kube::{Kind, ListScope, Pod, pod};
 use keelyard_model::ports;
-use keelyard_protocol::probe::{self, Outcome, Protocol, Target};
+use keelyard_protocol::probe::{self, ProbeOutcome, ProbeProtocol, ProbeTarget};
 use keelyard_spec::Cni;
 use serde_json::{Value, json};
 
@@ -22,13 +22,13 @@ const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 pub async fn volume(pods: &ProbePods<'_>) -> Result<String> {
     let cluster = pods.cluster;
     let api = &cluster.api;
-    let classes = api.list(&Kind::STORAGE_CLASS, &Scope::all()).await?;
+    let classes = api.list(&Kind::STORAGE_CLASS, &ListScope::all()).await?;
     let class = classes.iter().find(|class| class["metadata"]["annotations"][DEFAULT_CLASS] == "true");
     let class = name(class.ok_or(NotApplicable("the cluster has no default StorageClass"))?);
 
     // A claim binds to a volume that is free before a new one is provisioned, and that volume may hold somebody's data.
     let is_free = |volume: &Value| volume["spec"]["storageClassName"] == class && volume["spec"]["claimRef"].is_null();
-    let has_free_volume = api.list(&Kind::PERSISTENT_VOLUME, &Scope::all()).await?.iter().any(is_free);
+    let has_free_volume = api.list(&Kind::PERSISTENT_VOLUME, &ListScope::all()).await?.iter().any(is_free);
     ensure!(!has_free_volume, NotApplicable("its claim would take a volume of the default class that is Available"));
 
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
@@ -47,7 +47,8 @@ pub async fn volume(pods: &ProbePods<'_>) -> Result<String> {
         Err(error) => return Err(with_causes(cluster, "volume", error).await),
     };
     if pod::phase(&pod) == Some("Failed") {
-        let message = pod::unready_containers(&pod).find_map(|container| pod::exit(container)?.message.clone());
+        let message =
+            pod::unready_containers(&pod).find_map(|container| pod::terminated_state(container)?.message.clone());
         bail!(
             "{}\nThe class {class} may ignore `fsGroup`, or its disk may be full",
             message.unwrap_or_default().trim()
@@ -95,7 +96,7 @@ pub async fn load_balancer(pods: &ProbePods<'_>) -> Result<String> {
     };
     // A cloud takes minutes to create a load balancer.
     let timeout = if is_cloud { cluster.timeout } else { cluster.short_timeout() };
-    let scope = Scope::namespace(NAMESPACE).named(text(&created["metadata"]["name"]));
+    let scope = ListScope::namespace(NAMESPACE).named(text(&created["metadata"]["name"]));
     let address =
         match cluster.api.wait_for(&Kind::SERVICE, &scope, timeout, "the Service's address", has_address).await {
             Ok(address) => address,
@@ -111,7 +112,8 @@ pub async fn load_balancer(pods: &ProbePods<'_>) -> Result<String> {
     let attempt = async || {
         let resolved =
             tokio::net::lookup_host((address.as_str(), SERVICE_PORT)).await?.next().context("it has no address")?;
-        let probed = probe::connect(&[Target { address: resolved, protocol: Protocol::Tcp }], CONNECT_TIMEOUT).await;
+        let probed =
+            probe::connect(&[ProbeTarget { address: resolved, protocol: ProbeProtocol::Tcp }], CONNECT_TIMEOUT).await;
         let cause =
             "the address may not be on the nodes' network, or a switch or firewall may drop its ARP or its packets";
         ensure!(all_answered(&probed), "{address} does not answer this machine; {cause}");
@@ -125,12 +127,13 @@ pub async fn load_balancer(pods: &ProbePods<'_>) -> Result<String> {
 async fn reaches_nodes_directly(cluster: &ClusterUnderTest<'_>) -> bool {
     let control_plane = cluster.nodes.iter().filter(|node| node.record.is_control_plane());
     let targets: Vec<_> = control_plane.map(|node| tcp(node.record.place.address, ports::API_SERVER.port)).collect();
-    probe::connect(&targets, CONNECT_TIMEOUT).await.iter().any(|probed| probed.outcome == Outcome::Answered)
+    probe::connect(&targets, CONNECT_TIMEOUT).await.iter().any(|probed| probed.outcome == ProbeOutcome::Answered)
 }
 
 pub async fn policy(pods: &ProbePods<'_>) -> Result<String> {
     let network = &pods.cluster.expected.spec().network;
-    let has_own_engine = matches!(network.cni, Cni::Cilium | Cni::Calico) && !pods.cluster.expected.builtin_stands_in();
+    let has_own_engine =
+        matches!(network.cni, Cni::Cilium | Cni::Calico) && !pods.cluster.expected.builtin_replaces_cni();
     let enforces = network.enforces_policies() || has_own_engine;
     ensure!(enforces, NotApplicable("keelyard has set up nothing that enforces policies"));
     let spec = json!({"podSelector": {"matchLabels": {LABEL: "listen"}}, "ingress": [{"ports": [{"port": PORT}]}]});

@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use keelyard_model::{Blueprint, Site};
-use keelyard_protocol::probe::{self, Outcome, Port, Probed, Target};
+use keelyard_model::{Blueprint, ClusterFacts};
+use keelyard_protocol::probe::{self, ProbeOutcome, ProbePort, ProbeResult, ProbeTarget};
 use keelyard_spec::{Protocol, ProviderKind};
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -14,29 +14,30 @@ use tokio::process::Child;
 
 use super::cluster_under_test::{CONNECT_TIMEOUT, ClusterUnderTest, ProbeNode};
 use super::pods::{ProbePod, ProbePods};
-use super::{Check, Verdict};
+use super::{CheckResult, CheckVerdict};
 use crate::run_all;
 
 /// Ports that should be closed, unless a rule opens them.
 const CANARIES: [u16; 3] = [22, 80, 9999];
 
 /// Returns one check for each pair of a client and a node that it connects to.
-pub async fn each_path(cluster: &ClusterUnderTest<'_>, pods: Option<&ProbePods<'_>>) -> Result<Vec<Check>> {
+pub async fn each_path(cluster: &ClusterUnderTest<'_>, pods: Option<&ProbePods<'_>>) -> Result<Vec<CheckResult>> {
     let mut ports = ports_to_probe(cluster.expected);
     // Whatever the flows say, keelyard never closes the port by which it reaches a host.
     let ssh_ports: BTreeSet<_> = cluster.nodes.iter().flat_map(|node| &node.record.place.ssh_ports).collect();
     ports.retain(|port| !ssh_ports.contains(&port.number));
     let listeners = run_all(cluster.nodes.iter().map(|node| listen(node, &ports))).await?;
-    let targets_from = |own: Option<&ProbeNode>| -> Vec<Target> {
+    let targets_from = |own: Option<&ProbeNode>| -> Vec<ProbeTarget> {
         let own = own.map(|node| IpAddr::V4(node.record.place.address));
         let all = listeners.iter().flat_map(|(_, targets)| targets);
         all.filter(|target| Some(target.address.ip()) != own).copied().collect()
     };
-    let site = &Site {
+    let site = &ClusterFacts {
         nodes: cluster.nodes.iter().map(|node| node.record.to_cluster_node()).collect(),
         ..cluster.site.clone()
     };
-    let compare = |from: &str, shown: &str, probed: &[Probed]| compare(cluster.expected, site, from, shown, probed);
+    let compare =
+        |from: &str, shown: &str, probed: &[ProbeResult]| compare(cluster.expected, site, from, shown, probed);
 
     let from_node =
         async |node: &ProbeNode| compare(node.pool(), node.name(), &node.connect(&targets_from(Some(node))).await?);
@@ -74,7 +75,7 @@ pub async fn summary(cluster: &ClusterUnderTest<'_>, pods: Option<&ProbePods<'_>
     ensure!(cluster.expected.spec().firewall.enabled, super::NotApplicable("`firewall.enabled` is false"));
     let paths = each_path(cluster, pods).await?;
     ensure!(!paths.is_empty(), super::NotApplicable("it needs two nodes"));
-    let failed = paths.iter().filter(|path| path.verdict == Verdict::Failed);
+    let failed = paths.iter().filter(|path| path.verdict == CheckVerdict::Failed);
     let problems: Vec<_> =
         failed.flat_map(|path| path.detail.lines().map(|line| format!("{}: {line}", path.name))).collect();
     ensure!(
@@ -86,7 +87,7 @@ pub async fn summary(cluster: &ClusterUnderTest<'_>, pods: Option<&ProbePods<'_>
 }
 
 /// The first and last port of each flow, the ports just outside it, and every port in the ledger.
-fn ports_to_probe(blueprint: &Blueprint) -> Vec<Port> {
+fn ports_to_probe(blueprint: &Blueprint) -> Vec<ProbePort> {
     let mut numbers: BTreeSet<u16> = CANARIES.into();
     for range in blueprint.flows().iter().filter_map(|flow| flow.ports) {
         numbers.extend([range.start.saturating_sub(1), range.start, range.end, range.end.saturating_add(1)]);
@@ -95,21 +96,23 @@ fn ports_to_probe(blueprint: &Blueprint) -> Vec<Port> {
     numbers.remove(&0);
     numbers
         .into_iter()
-        .flat_map(|number| [probe::Protocol::Tcp, probe::Protocol::Udp].map(|protocol| Port { number, protocol }))
+        .flat_map(|number| {
+            [probe::ProbeProtocol::Tcp, probe::ProbeProtocol::Udp].map(|protocol| ProbePort { number, protocol })
+        })
         .collect()
 }
 
 /// Starts a listener on the node. Returns it with the targets that respond unless the firewall blocks them.
-async fn listen(node: &ProbeNode, ports: &[Port]) -> Result<(Child, Vec<Target>)> {
+async fn listen(node: &ProbeNode, ports: &[ProbePort]) -> Result<(Child, Vec<ProbeTarget>)> {
     #[derive(Deserialize)]
     struct Listening {
-        bound: Vec<Port>,
+        bound: Vec<ProbePort>,
         #[serde(alias = "inUse")]
-        in_use: Vec<Port>,
+        in_use: Vec<ProbePort>,
     }
     let address = node.record.place.address;
     let mut args = vec![node.remote.binary_path(), "probe".into(), "listen".into(), format!("--address={address}")];
-    args.extend(ports.iter().map(Port::to_string));
+    args.extend(ports.iter().map(ProbePort::to_string));
     let mut command = node.remote.machine.command(&args.iter().map(String::as_str).collect::<Vec<_>>(), false);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
     let mut line = String::new();
@@ -117,25 +120,32 @@ async fn listen(node: &ProbeNode, ports: &[Port]) -> Result<(Child, Vec<Target>)
     ensure!(!line.is_empty(), "the probe could not listen on {}", node.name());
     let Listening { bound, in_use } = serde_json::from_str(&line)?;
     // Another process's UDP port does not echo. The tunnel's port is tested by the pods' traffic.
-    let answering = bound.into_iter().chain(in_use.into_iter().filter(|port| port.protocol == probe::Protocol::Tcp));
+    let answering =
+        bound.into_iter().chain(in_use.into_iter().filter(|port| port.protocol == probe::ProbeProtocol::Tcp));
     Ok((
         child,
-        answering.map(|port| Target { address: (address, port.number).into(), protocol: port.protocol }).collect(),
+        answering.map(|port| ProbeTarget { address: (address, port.number).into(), protocol: port.protocol }).collect(),
     ))
 }
 
 /// One check for each node that was called.
-fn compare(expected: &Blueprint, site: &Site, from: &str, shown: &str, probed: &[Probed]) -> Result<Vec<Check>> {
+fn compare(
+    expected: &Blueprint,
+    site: &ClusterFacts,
+    from: &str,
+    shown: &str,
+    probed: &[ProbeResult],
+) -> Result<Vec<CheckResult>> {
     let mut checks = Vec::new();
     for to in &site.nodes {
         let mut open = 0;
         let mut closed = 0;
         let mut problems = Vec::new();
-        for Probed { target, outcome } in probed.iter().filter(|one| one.target.address.ip() == to.address) {
-            let protocol = if target.protocol == probe::Protocol::Tcp { Protocol::Tcp } else { Protocol::Udp };
+        for ProbeResult { target, outcome } in probed.iter().filter(|one| one.target.address.ip() == to.address) {
+            let protocol = if target.protocol == probe::ProbeProtocol::Tcp { Protocol::Tcp } else { Protocol::Udp };
             let port = target.address.port();
             let verdict = expected.reach_at(Some(site), from, &to.pool, port, protocol)?;
-            match (verdict.open, *outcome == Outcome::Answered) {
+            match (verdict.open, *outcome == ProbeOutcome::Answered) {
                 (true, true) => open += 1,
                 (false, false) => closed += 1,
                 (true, false) => problems.push(format!("{port}/{protocol} does not answer, though {}", verdict.why)),
@@ -144,11 +154,11 @@ fn compare(expected: &Blueprint, site: &Site, from: &str, shown: &str, probed: &
         }
         let name = format!("{shown} to {}", to.name);
         if !problems.is_empty() {
-            checks.push(Check::new(name, Verdict::Failed, problems.join("\n")));
+            checks.push(CheckResult::new(name, CheckVerdict::Failed, problems.join("\n")));
         } else if open + closed > 0 {
-            checks.push(Check::new(
+            checks.push(CheckResult::new(
                 name,
-                Verdict::Passed,
+                CheckVerdict::Passed,
                 format!("{open} open ports answer, {closed} closed ones do not"),
             ));
         }

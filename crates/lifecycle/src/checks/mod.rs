@@ -15,15 +15,15 @@ pub use self::pods::ProbePods;
 const POD_TRAFFIC: &str = "pod traffic";
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Check {
+pub struct CheckResult {
     pub name: String,
-    pub verdict: Verdict,
+    pub verdict: CheckVerdict,
     pub detail: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum CheckVerdict {
     Passed,
     Failed,
     NotRun,
@@ -34,40 +34,44 @@ pub enum Verdict {
 #[error("{0}")]
 struct NotApplicable(&'static str);
 
-impl Check {
-    pub(crate) fn new(name: impl Into<String>, verdict: Verdict, detail: impl Into<String>) -> Self {
+impl CheckResult {
+    pub(crate) fn new(name: impl Into<String>, verdict: CheckVerdict, detail: impl Into<String>) -> Self {
         Self { name: name.into(), verdict, detail: detail.into() }
     }
 
     pub(crate) fn of(name: impl Into<String>, result: Result<String>) -> Self {
         match result {
-            Ok(detail) => Self::new(name, Verdict::Passed, detail),
-            Err(error) if error.is::<NotApplicable>() => Self::new(name, Verdict::NotRun, error.to_string()),
-            Err(error) => Self::new(name, Verdict::Failed, format!("{error:#}")),
+            Ok(detail) => Self::new(name, CheckVerdict::Passed, detail),
+            Err(error) if error.is::<NotApplicable>() => Self::new(name, CheckVerdict::NotRun, error.to_string()),
+            Err(error) => Self::new(name, CheckVerdict::Failed, format!("{error:#}")),
         }
     }
 }
 
-pub fn none_failed(checks: &[Check]) -> bool {
-    checks.iter().all(|check| check.verdict != Verdict::Failed)
+pub fn none_failed(checks: &[CheckResult]) -> bool {
+    checks.iter().all(|check| check.verdict != CheckVerdict::Failed)
 }
 
-pub fn has_pod_traffic(checks: &[Check]) -> bool {
-    checks.iter().any(|check| check.name == POD_TRAFFIC && check.verdict == Verdict::Passed)
+pub fn has_pod_traffic(checks: &[CheckResult]) -> bool {
+    checks.iter().any(|check| check.name == POD_TRAFFIC && check.verdict == CheckVerdict::Passed)
 }
 
 /// Runs a check unless a prerequisite has failed, so that one cause shows as one failure.
-async fn run_if(skip_reason: Option<&'static str>, name: &str, check: impl Future<Output = Result<String>>) -> Check {
+async fn run_if(
+    skip_reason: Option<&'static str>,
+    name: &str,
+    check: impl Future<Output = Result<String>>,
+) -> CheckResult {
     match skip_reason {
-        Some(reason) => Check::new(name, Verdict::NotRun, reason),
-        None => Check::of(name, check.await),
+        Some(reason) => CheckResult::new(name, CheckVerdict::NotRun, reason),
+        None => CheckResult::of(name, check.await),
     }
 }
 
 /// Starts the probe pods, and runs the checks that need no add-on. The pods are returned only if they are usable.
-pub async fn basics<'a>(cluster: &'a ClusterUnderTest<'a>) -> (Vec<Check>, Option<ProbePods<'a>>) {
+pub async fn basics<'a>(cluster: &'a ClusterUnderTest<'a>) -> (Vec<CheckResult>, Option<ProbePods<'a>>) {
     let written = pods::create_namespace(cluster).await;
-    let mut checks = vec![Check::of("etcd write", written.map(|()| "the API stored a namespace".to_owned()))];
+    let mut checks = vec![CheckResult::of("etcd write", written.map(|()| "the API stored a namespace".to_owned()))];
     let mut pods = None;
     let start = async {
         let count = pods.insert(ProbePods::start(cluster).await?).all().len();
@@ -76,11 +80,11 @@ pub async fn basics<'a>(cluster: &'a ClusterUnderTest<'a>) -> (Vec<Check>, Optio
     checks.push(run_if((!none_failed(&checks)).then_some("it needs the API to take writes"), "pods", start).await);
 
     let through_kubelet = async { running(pods.as_ref())?.check_logs_and_exec().await };
-    let logs_and_exec = Check::of("logs and exec", through_kubelet.await);
-    let pods = if logs_and_exec.verdict == Verdict::Passed { pods } else { None };
+    let logs_and_exec = CheckResult::of("logs and exec", through_kubelet.await);
+    let pods = if logs_and_exec.verdict == CheckVerdict::Passed { pods } else { None };
     checks.push(logs_and_exec);
 
-    checks.push(Check::of(POD_TRAFFIC, async { network::pod_traffic(running(pods.as_ref())?).await }.await));
+    checks.push(CheckResult::of(POD_TRAFFIC, async { network::pod_traffic(running(pods.as_ref())?).await }.await));
     let skip_reason = (!has_pod_traffic(&checks)).then_some("it needs pod traffic");
     checks.push(
         run_if(skip_reason, "large transfer", async { network::large_transfer(running(pods.as_ref())?).await }).await,
@@ -89,10 +93,10 @@ pub async fn basics<'a>(cluster: &'a ClusterUnderTest<'a>) -> (Vec<Check>, Optio
 }
 
 /// Checks what applications use. `pods` and `earlier` are the results of [`basics`].
-pub async fn services(pods: Option<&ProbePods<'_>>, earlier: &[Check]) -> Vec<Check> {
+pub async fn services(pods: Option<&ProbePods<'_>>, earlier: &[CheckResult]) -> Vec<CheckResult> {
     let skip_reason = (!has_pod_traffic(earlier)).then_some("it needs pod traffic");
     let service = run_if(skip_reason, "Service", async { network::service(running(pods)?).await }).await;
-    let service_skip_reason = skip_reason.or((service.verdict != Verdict::Passed).then_some("it needs Services"));
+    let service_skip_reason = skip_reason.or((service.verdict != CheckVerdict::Passed).then_some("it needs Services"));
     let (dns, node_port, load_balancer, volume) = tokio::join!(
         run_if(service_skip_reason, "DNS", async { network::dns(running(pods)?).await }),
         run_if(service_skip_reason, "NodePort", async { network::node_port(running(pods)?).await }),

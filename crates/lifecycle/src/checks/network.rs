@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
 use keelyard_kube::object::text;
 use keelyard_model::{Blueprint, Flow};
-use keelyard_protocol::probe::{Outcome, Probed};
+use keelyard_protocol::probe::{ProbeOutcome, ProbeResult};
 use keelyard_spec::Protocol;
 
 use super::NotApplicable;
@@ -20,8 +20,8 @@ pub(super) const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(15);
 const TRANSFER_MEGABYTES: usize = 8;
 const SERVICE: &str = "probe";
 
-pub(super) fn all_answered(probed: &[Probed]) -> bool {
-    probed.iter().all(|one| one.outcome == Outcome::Answered)
+pub(super) fn all_answered(probed: &[ProbeResult]) -> bool {
+    probed.iter().all(|one| one.outcome == ProbeOutcome::Answered)
 }
 
 pub async fn pod_traffic(pods: &ProbePods<'_>) -> Result<String> {
@@ -29,7 +29,7 @@ pub async fn pod_traffic(pods: &ProbePods<'_>) -> Result<String> {
     let replies = run_all(pods.one_per_node().iter().map(|pod| pods.connect(pod, &targets))).await?;
     let mut broken = Vec::new();
     for (from, probed) in pods.all().iter().zip(replies) {
-        let unreachable = pods.all().iter().zip(probed).filter(|(_, probed)| probed.outcome != Outcome::Answered);
+        let unreachable = pods.all().iter().zip(probed).filter(|(_, probed)| probed.outcome != ProbeOutcome::Answered);
         broken.extend(unreachable.map(|(to, _)| (from.node.name(), to.node.name())));
     }
     broken.sort_unstable();
@@ -41,7 +41,7 @@ pub async fn pod_traffic(pods: &ProbePods<'_>) -> Result<String> {
 /// `broken` has the client's and the server's node for each connection that failed.
 fn why_pods_are_cut_off(expected: &Blueprint, broken: &[(&str, &str)]) -> String {
     let pairs: Vec<_> = broken.iter().map(|(from, to)| format!("{from} to {to}")).collect();
-    let pairs = crate::some_of(&pairs.iter().map(String::as_str).collect::<Vec<_>>());
+    let pairs = crate::abbreviate_list(&pairs.iter().map(String::as_str).collect::<Vec<_>>());
     let carries_tunnel =
         |flow: &&Flow| expected.tunnel().is_some_and(|tunnel| flow.carries(tunnel.protocol, tunnel.port));
     let flows: Vec<_> = expected.flows().iter().filter(carries_tunnel).map(Flow::to_string).collect();

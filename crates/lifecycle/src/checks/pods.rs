@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use keelyard_kube::object::text;
-use keelyard_kube::{Kind, Pod, Scope, pod};
+use keelyard_kube::{Kind, ListScope, Pod, pod};
 use keelyard_model::node_files::paths;
-use keelyard_protocol::probe::{Probed, Protocol, Target};
+use keelyard_protocol::probe::{ProbeProtocol, ProbeResult, ProbeTarget};
 use keelyard_spec::Cni;
 use serde_json::{Value, json};
 
@@ -37,8 +37,8 @@ pub(super) struct ProbePod<'a> {
     pub address: Ipv4Addr,
 }
 
-pub(super) fn tcp(address: Ipv4Addr, port: u16) -> Target {
-    Target { address: SocketAddr::from((address, port)), protocol: Protocol::Tcp }
+pub(super) fn tcp(address: Ipv4Addr, port: u16) -> ProbeTarget {
+    ProbeTarget { address: SocketAddr::from((address, port)), protocol: ProbeProtocol::Tcp }
 }
 
 pub(super) async fn create_namespace(cluster: &ClusterUnderTest<'_>) -> Result<()> {
@@ -61,20 +61,26 @@ pub(super) async fn remove_namespace(cluster: &ClusterUnderTest<'_>) -> Result<(
     );
     // Delete the objects directly, because the namespace controller would begin only after five seconds.
     for kind in [Kind::POD, Kind::SERVICE, Kind::PERSISTENT_VOLUME_CLAIM] {
-        let objects = api.list(&kind, &Scope::namespace(NAMESPACE)).await?;
-        run_all(objects.iter().map(|object| api.delete_exactly(object))).await?;
+        let objects = api.list(&kind, &ListScope::namespace(NAMESPACE)).await?;
+        run_all(objects.iter().map(|object| api.delete_if_same_uid(object))).await?;
     }
-    api.delete_exactly(&namespace).await?;
+    api.delete_if_same_uid(&namespace).await?;
 
     let is_gone = |found: &[Value]| if found.is_empty() { Ok(()) } else { Err("it is still terminating".to_owned()) };
     let what = format!("the namespace {NAMESPACE} to go");
-    api.wait_for(&Kind::NAMESPACE, &Scope::all().named(NAMESPACE), cluster.timeout, &what, is_gone).await?;
+    api.wait_for(&Kind::NAMESPACE, &ListScope::all().named(NAMESPACE), cluster.timeout, &what, is_gone).await?;
     let has_no_volume = |volumes: &[Value]| {
         let is_ours = |volume: &Value| text(&volume["spec"]["claimRef"]["namespace"]) == NAMESPACE;
         if volumes.iter().any(is_ours) { Err("its provisioner has not deleted it".to_owned()) } else { Ok(()) }
     };
-    api.wait_for(&Kind::PERSISTENT_VOLUME, &Scope::all(), cluster.timeout, "the check's volume to go", has_no_volume)
-        .await
+    api.wait_for(
+        &Kind::PERSISTENT_VOLUME,
+        &ListScope::all(),
+        cluster.timeout,
+        "the check's volume to go",
+        has_no_volume,
+    )
+    .await
 }
 
 /// A pod that runs `keelyard-node` with these arguments, without any privilege.
@@ -94,13 +100,13 @@ pub(super) fn pod_running(cluster: &ClusterUnderTest, name: &str, role: &str, ar
 
 /// Adds why the pods with this role do not run, as far as their statuses and events tell.
 pub(super) async fn with_causes(cluster: &ClusterUnderTest<'_>, role: &str, error: anyhow::Error) -> anyhow::Error {
-    let stuck = cluster.api.why_pods_are_stuck(&scope_of(role)).await.unwrap_or_default();
+    let stuck = cluster.api.explain_stuck_pods(&scope_of(role)).await.unwrap_or_default();
     let causes: String = stuck.iter().map(|pod| format!("\n{}", pod.summary())).collect();
     anyhow::anyhow!("{error:#}{causes}")
 }
 
-pub(super) fn scope_of(role: &str) -> Scope {
-    Scope::namespace(NAMESPACE).labels(&format!("{LABEL}={role}"))
+pub(super) fn scope_of(role: &str) -> ListScope {
+    ListScope::namespace(NAMESPACE).labels(&format!("{LABEL}={role}"))
 }
 
 /// Repeats an attempt that fails, since rules reach the nodes a moment after their objects are stored.
@@ -126,7 +132,7 @@ impl<'a> ProbePods<'a> {
         };
         api.wait_for(
             &Kind::SERVICE_ACCOUNT,
-            &Scope::namespace(NAMESPACE).named("default"),
+            &ListScope::namespace(NAMESPACE).named("default"),
             timeout,
             "a ServiceAccount",
             exists,
@@ -187,12 +193,12 @@ impl<'a> ProbePods<'a> {
         reply.await.with_context(|| format!("the pod on {} does not answer", pod.node.name()))?
     }
 
-    pub(super) async fn connect(&self, from: &ProbePod<'_>, targets: &[Target]) -> Result<Vec<Probed>> {
+    pub(super) async fn connect(&self, from: &ProbePod<'_>, targets: &[ProbeTarget]) -> Result<Vec<ProbeResult>> {
         Ok(serde_json::from_slice(&self.exec(from, &connect_args(targets)).await?)?)
     }
 
     pub(super) async fn check_logs_and_exec(&self) -> Result<String> {
-        let api = self.cluster.api.with_retries_for(Duration::ZERO);
+        let api = self.cluster.api.with_retry_timeout(Duration::ZERO);
         let try_one = async |pod: &ProbePod<'_>| {
             let both = async {
                 let log = tokio::time::timeout(self.cluster.short_timeout(), api.logs(NAMESPACE, &pod.name, None, 1))

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use keelyard_engine::write_atomically;
-use keelyard_spec::yaml::{self, Limits};
-use keelyard_spec::{Context, Pin, Remote, SourceFile};
+use keelyard_spec::yaml::{self, YamlLimits};
+use keelyard_spec::{Pin, RemoteSource, SourceFile, SpecContext};
 use serde::{Deserialize, Serialize};
 
 use crate::{local_file, refuse};
@@ -53,12 +53,12 @@ pub struct LockFile {
 
 impl LockFile {
     /// The lock file beside the first of the spec's files. It is empty until [`Self::read`] is called.
-    pub fn beside(first: &SourceFile, context: &Context, cluster: &str) -> Self {
-        let later = context.overlays.iter().map(|overlay| (&overlay.file, &overlay.folder));
-        let name = |(file, directory): (&SourceFile, &PathBuf)| relative_name(file, directory, &context.folder);
-        let files = [(first, &context.folder)].into_iter().chain(later).map(name).collect();
+    pub fn beside(first: &SourceFile, context: &SpecContext, cluster: &str) -> Self {
+        let later = context.overlays.iter().map(|overlay| (&overlay.file, &overlay.directory));
+        let name = |(file, directory): (&SourceFile, &PathBuf)| relative_name(file, directory, &context.directory);
+        let files = [(first, &context.directory)].into_iter().chain(later).map(name).collect();
         let spec = SpecId { cluster: cluster.to_owned(), files };
-        Self { path: context.folder.join(FILE_NAME), spec, sections: Vec::new() }
+        Self { path: context.directory.join(FILE_NAME), spec, sections: Vec::new() }
     }
 
     pub fn read(&mut self) -> Result<()> {
@@ -73,8 +73,8 @@ impl LockFile {
 
     /// Returns the add-on's own pin or else any other pin for the same request, so that a new environment starts with
     /// known versions.
-    pub fn find(&self, addon: &str, remote: &Remote) -> Option<&Pin> {
-        let matching = self.all_entries().filter(|(_, entry)| entry.pin.fits(remote));
+    pub fn find(&self, addon: &str, remote: &RemoteSource) -> Option<&Pin> {
+        let matching = self.all_entries().filter(|(_, entry)| entry.pin.matches(remote));
         let distance = |(spec, entry): &(&SpecId, &PinEntry)| {
             (**spec != self.spec, spec.cluster != self.spec.cluster, entry.addon != addon)
         };
@@ -158,7 +158,7 @@ fn parse(file: &SourceFile) -> Result<Vec<SpecSection>> {
         let fix = "restore it from version control, or delete it to pin whatever the servers have now";
         anyhow!("{} is damaged ({cause}); {fix}", file.name())
     };
-    let documents = yaml::parse(file, &Limits::SPEC).map_err(|report| {
+    let documents = yaml::parse(file, &YamlLimits::SPEC).map_err(|report| {
         let line = report.errors().find_map(|error| error.labels.first()).map_or(1, |label| file.line(label.span));
         damaged(&format_args!("line {line} is not valid YAML; a merge conflict may be left in it"))
     })?;
@@ -182,13 +182,13 @@ mod tests {
     use super::*;
 
     fn open(directory: &Path, file: &str) -> LockFile {
-        let mut lock = LockFile::beside(&SourceFile::new(file, ""), &Context::new(directory, "/home/ada"), "demo");
+        let mut lock = LockFile::beside(&SourceFile::new(file, ""), &SpecContext::new(directory, "/home/ada"), "demo");
         lock.read().unwrap();
         lock
     }
 
-    fn shop(requested: &str) -> Remote {
-        Remote::in_repository("https://r.test", "shop", Some(requested))
+    fn shop(requested: &str) -> RemoteSource {
+        RemoteSource::in_repository("https://r.test", "shop", Some(requested))
     }
 
     fn entries(version: &str) -> [PinEntry; 1] {

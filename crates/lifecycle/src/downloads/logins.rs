@@ -6,9 +6,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keelyard_bundle::Access;
-use keelyard_spec::yaml::{self, Limits, Node};
-use keelyard_spec::{Addon, Locator, Remote, SourceFile};
+use keelyard_bundle::RemoteAccess;
+use keelyard_spec::yaml::{self, Node, YamlLimits};
+use keelyard_spec::{Addon, AddonLocation, RemoteSource, SourceFile};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -22,31 +22,31 @@ const HELPER_TIMEOUT: Duration = Duration::from_secs(30);
 const DOCKER_HUB: [&str; 2] = ["docker.io", "registry-1.docker.io"];
 
 /// How to reach the server of one of the add-on's downloads.
-pub async fn access(addon: &Addon, remote: &Remote, downloader: &Downloader) -> Result<Access> {
+pub async fn access(addon: &Addon, remote: &RemoteSource, downloader: &Downloader) -> Result<RemoteAccess> {
     let source = remote.source();
     let host = files::host_of(&source);
     let home = downloader.home.as_deref();
     let plain_http = addon.helm.as_ref().is_some_and(|helm| helm.plain_http);
-    let mut access = Access { login: None, passes_login_on: false, plain_http, time_limit: downloader.timeout };
+    let mut access = RemoteAccess { login: None, pass_credentials: false, plain_http, timeout: downloader.timeout };
     if let Some(path) = addon.credentials_file.as_deref()
         && is_named_in_spec(addon, remote)
     {
         access.login = Some(from_file(path, host).await.with_context(|| path.display().to_string())?);
-    } else if matches!(remote, Remote::Oci { .. }) {
+    } else if matches!(remote, RemoteSource::Oci { .. }) {
         access.login = saved_registry_login(host, home).await;
     } else if let Some(text) = read(helm_file("HELM_REPOSITORY_CONFIG", "repositories.yaml", home))
         && let Some((login, passes_on)) = repository_login(&text, &source)
     {
         access.login = Some(login);
-        access.passes_login_on = passes_on;
+        access.pass_credentials = passes_on;
     }
     Ok(access)
 }
 
 /// A chart's dependencies and a kustomization's URLs are on servers that the spec's login was not meant for.
-fn is_named_in_spec(addon: &Addon, remote: &Remote) -> bool {
+fn is_named_in_spec(addon: &Addon, remote: &RemoteSource) -> bool {
     let is_chart = addon.helm.as_ref().is_some_and(|helm| helm.remote().as_ref() == Some(remote));
-    is_chart || matches!(addon.manifest, Some(Locator::Remote(_)))
+    is_chart || matches!(addon.manifest, Some(AddonLocation::Remote(_)))
 }
 
 async fn from_file(path: &Path, host: &str) -> Result<Login> {
@@ -75,7 +75,7 @@ fn read(path: Option<PathBuf>) -> Option<String> {
 
 /// Returns the login and the `pass_credentials_all` of the repository in `repositories.yaml` that holds `source`.
 fn repository_login(text: &str, source: &str) -> Option<(Login, bool)> {
-    let documents = yaml::parse(&SourceFile::new("", text), &Limits::SPEC).ok()?;
+    let documents = yaml::parse(&SourceFile::new("", text), &YamlLimits::SPEC).ok()?;
     let field = |entry: &Node, key: &str| entry.get(key)?.as_str().map(str::to_owned);
     let candidate = |entry: &Node| {
         let directory = format!("{}/", field(entry, "url")?.trim_end_matches('/'));

@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures::StreamExt;
-use keelyard_addons::sources::{self, Inputs};
+use keelyard_addons::sources::{self, SourceInputs};
 use keelyard_bundle::{Cache, DigestChanged, Progress};
-use keelyard_spec::{Addon, Invalid, Pin, Remote, Report, Spans, Spec, suggest};
+use keelyard_spec::{Addon, InvalidValue, Pin, RemoteSource, Report, Spans, Spec, suggest};
 
 pub(crate) use self::lock::LockFile;
 use self::lock::PinEntry;
 pub(crate) use self::renderers::needed_by as renderer_of;
-use crate::Tools;
+use crate::CommandContext;
 
 const CONCURRENT_DOWNLOADS: usize = 6;
 
@@ -39,7 +39,7 @@ pub struct Downloader {
 }
 
 impl Downloader {
-    pub fn of(tools: &Tools) -> Self {
+    pub fn of(tools: &CommandContext) -> Self {
         Self {
             cache: Ok(tools.cache.clone()),
             progress: tools.progress(),
@@ -95,7 +95,7 @@ pub struct PinUpdate {
 }
 
 pub(crate) struct ResolvedDownloads {
-    pub inputs: Inputs,
+    pub inputs: SourceInputs,
     /// What the lock file is to hold for this spec.
     entries: Vec<PinEntry>,
 }
@@ -104,7 +104,7 @@ pub(crate) struct ResolvedDownloads {
 struct RequiredDownload {
     /// The add-on's position in the spec.
     index: usize,
-    remote: Remote,
+    remote: RemoteSource,
     pinned: Option<Pin>,
     is_pinned_in_spec: bool,
 }
@@ -150,7 +150,7 @@ pub(crate) async fn resolve(
     let fetches: Vec<_> = needs.iter().map(|need| fetcher.fetch(need)).collect();
     let fetched: Vec<_> = futures::stream::iter(fetches).buffered(CONCURRENT_DOWNLOADS).collect().await;
 
-    let mut resolved = ResolvedDownloads { inputs: Inputs::default(), entries: Vec::new() };
+    let mut resolved = ResolvedDownloads { inputs: SourceInputs::default(), entries: Vec::new() };
     spec.addons.iter_mut().for_each(|addon| addon.pins.clear());
     for (need, fetched) in needs.into_iter().zip(fetched) {
         let addon = &mut spec.addons[need.index];
@@ -196,7 +196,7 @@ fn required_downloads(spec: &Spec) -> Vec<RequiredDownload> {
     let mut needs = Vec::new();
     for (index, addon) in spec.addons.iter().enumerate() {
         for remote in sources::remotes(addon) {
-            let pinned = addon.pins.iter().find(|pin| pin.fits(&remote)).cloned();
+            let pinned = addon.pins.iter().find(|pin| pin.matches(&remote)).cloned();
             needs.push(RequiredDownload { index, remote, is_pinned_in_spec: pinned.is_some(), pinned });
         }
     }
@@ -225,9 +225,11 @@ impl Fetcher<'_> {
         anyhow::ensure!(self.may_download, "it is not in the cache");
         if need.pinned.is_none() && self.lock.is_none() {
             let fix = "run the command with `-f` and the spec's file".to_owned();
-            return Err(Invalid { cause: "the spec that was last applied has no pin for it".to_owned(), fix }.into());
+            return Err(
+                InvalidValue { cause: "the spec that was last applied has no pin for it".to_owned(), fix }.into()
+            );
         }
-        let access = logins::access(addon, &need.remote, self.downloader).await.map_err(|error| Invalid {
+        let access = logins::access(addon, &need.remote, self.downloader).await.map_err(|error| InvalidValue {
             cause: format!("{error:#}"),
             fix: "give `credentialsFile` one line `user:password`, or name the config.json of `docker login`".into(),
         })?;
@@ -248,7 +250,7 @@ impl Fetcher<'_> {
 
 fn report_failure(addon: &Addon, need: &RequiredDownload, error: &anyhow::Error, spans: &Spans, report: &mut Report) {
     let name = &addon.name;
-    let (cause, fix) = if let Some(Invalid { cause, fix }) = error.downcast_ref::<Invalid>() {
+    let (cause, fix) = if let Some(InvalidValue { cause, fix }) = error.downcast_ref::<InvalidValue>() {
         (cause.clone(), fix.clone())
     } else if error.is::<DigestChanged>() {
         let mut fix = format!("find out why it was published again; to trust it, run `keelyard addons update {name}`");

@@ -5,16 +5,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use keelyard_addons::sources::{Inputs, Kustomize};
+use keelyard_addons::sources::{Kustomize, SourceInputs};
 use keelyard_bundle::Renderer;
-use keelyard_spec::{Addon, Locator, Report, Spans, Spec};
+use keelyard_spec::{Addon, AddonLocation, Report, Spans, Spec};
 
 use super::Downloader;
 
 /// The renderer that an add-on needs. A missing source needs none, because it is rejected anyway.
 pub fn needed_by(addon: &Addon) -> Option<Renderer> {
     match (addon.helm.as_ref().map(|helm| &helm.chart), &addon.kustomize) {
-        (Some(Locator::Path(path)), _) if !path.exists() => None,
+        (Some(AddonLocation::Path(path)), _) if !path.exists() => None,
         (Some(_), _) => Some(Renderer::Helm),
         (None, Some(directory)) if directory.is_dir() => Some(Renderer::Kubectl),
         (None, _) => None,
@@ -27,7 +27,7 @@ pub async fn find(
     spans: &Spans,
     downloader: &Downloader,
     may_download: bool,
-    inputs: &mut Inputs,
+    inputs: &mut SourceInputs,
     report: &mut Report,
 ) {
     for (renderer, field) in [(Renderer::Helm, "helm"), (Renderer::Kubectl, "kustomize")] {

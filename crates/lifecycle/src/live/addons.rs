@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use keelyard_addons::{self as addons, Addon, Manager};
+use keelyard_addons::{self as addons, Addon, AddonManager};
 use keelyard_engine::{Action, Change, FieldChange};
-use keelyard_kube::{Api, Kind, Scope};
+use keelyard_kube::{Api, Kind, ListScope};
 use keelyard_model::catalog::ingress;
 use keelyard_model::cloud::{self, secret};
-use keelyard_model::{ClassKind, Site};
-use keelyard_pki::{Authority, CA_LIFETIME, Profile};
+use keelyard_model::{ClassKind, ClusterFacts};
+use keelyard_pki::{Authority, CA_LIFETIME, CertificateProfile};
 use keelyard_protocol::Phase;
 use keelyard_spec::ProviderKind;
 use serde_json::Value;
@@ -19,7 +19,7 @@ use super::{LiveCluster, StepContext, config_check, dns};
 use crate::snapshot::{AddonChange, Snapshot};
 use crate::{bundles, run_all};
 
-pub(super) async fn render(live: &LiveCluster<'_>, mut site: Site) -> Result<Vec<Addon>> {
+pub(super) async fn render(live: &LiveCluster<'_>, mut site: ClusterFacts) -> Result<Vec<Addon>> {
     let blueprint = live.operation.blueprint;
     for addon in blueprint.addons_with_webhooks() {
         site.cloud.secrets.extend(webhook_secrets(addon)?);
@@ -52,8 +52,13 @@ fn webhook_secrets(addon: &str) -> Result<[(String, String); 3]> {
     let name = format!("{addon}.kube-system.svc");
     let now = Timestamp::now();
     let ca = Authority::generate(addon, now)?;
-    let pair =
-        ca.issue(&Profile { lifetime: CA_LIFETIME, ..Profile::server(&name, vec![name.clone()], Vec::new()) }, now)?;
+    let pair = ca.issue(
+        &CertificateProfile {
+            lifetime: CA_LIFETIME,
+            ..CertificateProfile::server(&name, vec![name.clone()], Vec::new())
+        },
+        now,
+    )?;
     let pems = [(secret::WEBHOOK_CA, ca.cert), (secret::WEBHOOK_CERT, pair.cert), (secret::WEBHOOK_KEY, pair.key)];
     Ok(pems.map(|(key, pem)| (secret::of_addon(addon, key), pem)))
 }
@@ -61,7 +66,7 @@ fn webhook_secrets(addon: &str) -> Result<[(String, String); 3]> {
 /// Renders the add-ons. `api` is `None` for a cluster that is being created.
 pub(super) async fn wanted(live: &LiveCluster<'_>, snapshot: &Snapshot, api: Option<&Api>) -> Result<Vec<Addon>> {
     // Add-ons are applied while the nodes that are being removed still exist, and must not depend on those nodes.
-    let staying: BTreeSet<_> = snapshot.machines.survey.places.iter().map(|place| &place.node.name).collect();
+    let staying: BTreeSet<_> = snapshot.machines.survey.node_endpoints.iter().map(|place| &place.node.name).collect();
     let mut site = live.cluster_facts(snapshot)?;
     site.nodes.retain(|node| staying.contains(&node.name));
     if let Some(api) = api {
@@ -75,7 +80,7 @@ pub(super) async fn wanted(live: &LiveCluster<'_>, snapshot: &Snapshot, api: Opt
 
 async fn unmanaged_storage_classes(api: &Api) -> Result<BTreeMap<String, bool>> {
     let mut unmanaged = BTreeMap::new();
-    for class in api.list(&Kind::STORAGE_CLASS, &Scope::all()).await? {
+    for class in api.list(&Kind::STORAGE_CLASS, &ListScope::all()).await? {
         if !addons::is_prunable(&class) {
             let name = keelyard_kube::object::text(&class["metadata"]["name"]);
             unmanaged.insert(name.to_owned(), ClassKind::StorageClass.is_default(&class));
@@ -94,7 +99,7 @@ async fn other_default_classes(live: &LiveCluster<'_>, api: &Api) -> Result<BTre
         (ClassKind::IngressClass, Kind::INGRESS_CLASS, blueprint.has_addon(ingress::NAME)),
     ];
     for (class_kind, kind, _) in kinds.into_iter().filter(|(.., has_own)| *has_own) {
-        let classes = api.list(&kind, &Scope::all()).await?;
+        let classes = api.list(&kind, &ListScope::all()).await?;
         if classes.iter().any(|class| class_kind.is_other_default(class) && !is_known(class)) {
             found.insert(class_kind);
         }
@@ -118,7 +123,7 @@ pub(super) fn may_prune(live: &LiveCluster) -> bool {
 
 pub(super) async fn update_webhooks(cx: StepContext<'_>) -> Result<Vec<Change>> {
     let addons = of_round(cx).await?;
-    let update = async |api| Manager::new(api).update_webhooks(addons, may_prune(cx.live)).await;
+    let update = async |api| AddonManager::new(api).update_webhooks(addons, may_prune(cx.live)).await;
     Ok(announce(cx, "changed the webhooks of", cx.with_api("update the webhooks", update).await?))
 }
 
@@ -129,7 +134,7 @@ pub(super) async fn apply(cx: StepContext<'_>) -> Result<Vec<Change>> {
     }
     let apply = async |api: Api| {
         let tried = config_check::validate_configs(cx.tools(), cx.live.operation.blueprint, &api, addons).await?;
-        let changes = Manager::new(api.clone()).apply(addons, cx.tools().timeout).await?;
+        let changes = AddonManager::new(api.clone()).apply(addons, cx.tools().timeout).await?;
         run_all(tried.iter().map(|check| config_check::refresh_readers(&api, check))).await?;
         Ok(changes)
     };
@@ -140,7 +145,7 @@ pub(super) async fn apply_in_order(cx: StepContext<'_>, dns_on: &[String]) -> Re
     let addons = of_round(cx).await?;
     let has_load_balancers = cx.live.operation.blueprint.spec().network.load_balancer.enabled;
     let apply = async |api| {
-        let manager = Manager::new(api).with_load_balancers(has_load_balancers);
+        let manager = AddonManager::new(api).with_load_balancers(has_load_balancers);
         manager.apply_in_order(addons, may_prune(cx.live), cx.tools().timeout, dns::await_on_nodes(cx, dns_on)).await
     };
     Ok(announce(cx, "applied", cx.with_api("apply the add-ons that have hooks or dependencies", apply).await?))
@@ -148,7 +153,7 @@ pub(super) async fn apply_in_order(cx: StepContext<'_>, dns_on: &[String]) -> Re
 
 pub(super) async fn prune(cx: StepContext<'_>) -> Result<Vec<Change>> {
     let addons = of_round(cx).await?;
-    let prune = async |api| Manager::new(api).prune(addons, cx.tools().timeout).await;
+    let prune = async |api| AddonManager::new(api).prune(addons, cx.tools().timeout).await;
     let pruned = cx.with_api("prune the add-ons", prune).await?;
     let planned = cx.snapshot.api.as_ref().and_then(|api| api.objects.as_ref().ok());
     let is_new = |warning: &String| planned.is_none_or(|planned| !planned.warnings.contains(warning));
@@ -156,9 +161,9 @@ pub(super) async fn prune(cx: StepContext<'_>) -> Result<Vec<Change>> {
     Ok(announce(cx, "pruned", pruned.changes))
 }
 
-fn announce(cx: StepContext<'_>, done: &str, changes: Vec<addons::Change>) -> Vec<Change> {
+fn announce(cx: StepContext<'_>, done: &str, changes: Vec<addons::ObjectChange>) -> Vec<Change> {
     for change in &changes {
-        if let addons::Action::RunHook(event) = change.action {
+        if let addons::ObjectAction::RunHook(event) = change.action {
             cx.tools().step(format!("ran the {event} hook {} of {}", change.object, change.addon));
         }
     }
@@ -169,19 +174,19 @@ fn announce(cx: StepContext<'_>, done: &str, changes: Vec<addons::Change>) -> Ve
     changes.into_iter().map(|change| for_plan(change).change).collect()
 }
 
-pub(super) fn for_plan(change: addons::Change) -> AddonChange {
+pub(super) fn for_plan(change: addons::ObjectChange) -> AddonChange {
     let action = match change.action {
-        addons::Action::Create | addons::Action::RunHook(_) => Action::Create,
-        addons::Action::Update => Action::Update,
-        addons::Action::Replace => Action::Replace,
-        addons::Action::Delete => Action::Delete,
+        addons::ObjectAction::Create | addons::ObjectAction::RunHook(_) => Action::Create,
+        addons::ObjectAction::Update => Action::Update,
+        addons::ObjectAction::Replace => Action::Replace,
+        addons::ObjectAction::Delete => Action::Delete,
     };
     let value = |shown: Option<String>| {
         shown.map(|text| serde_json::from_str(&text).unwrap_or(serde_json::Value::String(text)))
     };
-    let shown = |field: addons::FieldChange| FieldChange::new(field.path, value(field.from), value(field.to));
+    let shown = |field: addons::ObjectFieldChange| FieldChange::new(field.path, value(field.from), value(field.to));
     let mut fields: Vec<_> = change.fields.into_iter().map(shown).collect();
-    if let addons::Action::RunHook(event) = change.action {
+    if let addons::ObjectAction::RunHook(event) = change.action {
         fields.push(FieldChange::new("hook", Value::Null, event.to_string()));
     }
     let planned = Change::new(action, change.object.kind.clone(), change.object.full_name());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use keelyard_engine::{Action, Change};
-use keelyard_kube::{Api, Kind, Kubelet, Lease, Node, Refusal, Scope};
+use keelyard_kube::{Api, Kind, KubeletState, Lease, ListScope, Node, StatusError};
 use serde_json::{Value, json};
 
 use super::{StepContext, lock};
@@ -34,7 +34,7 @@ impl StepContext<'_> {
                 ApiConnection::direct(&*machine, &keys).await
             }
         };
-        Ok(live.round.for_steps.get_or_try_init(connect).await?.with_retries_for(self.tools().timeout))
+        Ok(live.round.for_steps.get_or_try_init(connect).await?.with_retry_timeout(self.tools().timeout))
     }
 
     /// Times the work, and shows the reason of each wait within it.
@@ -68,13 +68,13 @@ async fn sync_node(cx: StepContext<'_>, api: &Api, name: &str) -> Result<Option<
                 api.merge_patch(&Kind::NODE, "", name, &patch(live, &wanted)).await
             }
             Some(live) => {
-                api.delete_exactly(&serde_json::to_value(live)?).await?;
+                api.delete_if_same_uid(&serde_json::to_value(live)?).await?;
                 api.create(&serde_json::to_value(wanted)?).await
             }
             None => api.create(&serde_json::to_value(wanted)?).await,
         };
         match written {
-            Err(error) if conflicts < MAX_CONFLICTS && Refusal::has_code(&error, 409) => conflicts += 1,
+            Err(error) if conflicts < MAX_CONFLICTS && StatusError::has_code(&error, 409) => conflicts += 1,
             written => return written.map(|_| Some(change)),
         }
     }
@@ -112,7 +112,7 @@ pub(super) async fn drain(cx: StepContext<'_>, node: &str, is_kubelet_alive: boo
                 lost.join(", ")
             ));
         }
-        let kubelet = if is_kubelet_alive { Kubelet::Alive } else { Kubelet::Dead };
+        let kubelet = if is_kubelet_alive { KubeletState::Alive } else { KubeletState::Dead };
         api.drain(node, cx.tools().timeout, kubelet).await
     };
     cx.with_api(format!("drain {node}"), drain).await
@@ -121,7 +121,7 @@ pub(super) async fn drain(cx: StepContext<'_>, node: &str, is_kubelet_alive: boo
 /// After a restart the controller-manager has no leader for some 15 seconds, and Services would go on calling evicted
 /// pods. Two renewals of its lease show a leader that has had time to start its controllers.
 async fn await_controllers(api: &Api) {
-    let scope = Scope::namespace("kube-system").named("kube-controller-manager");
+    let scope = ListScope::namespace("kube-system").named("kube-controller-manager");
     let mut renewals = BTreeSet::new();
     let has_leader = |leases: &[Lease]| {
         renewals.extend(leases.iter().filter_map(|lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0)));

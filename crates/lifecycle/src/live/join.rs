@@ -5,10 +5,10 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
-use keelyard_model::cloud::Names;
-use keelyard_protocol::join::{Cloud, FORMAT_VERSION, LargeRanges, Offer, PoolOffer};
-use keelyard_protocol::{Join, Setup};
-use keelyard_provider::{Contents, Place};
+use keelyard_model::cloud::CloudNames;
+use keelyard_protocol::join::{FORMAT_VERSION, InstanceIdentityProvider, JoinOffer, LargeRanges, PoolOffer};
+use keelyard_protocol::{JoinServiceSetup, NodeSetup};
+use keelyard_provider::{NodeEndpoint, NodePreload};
 use keelyard_spec::Role;
 
 use super::setup::NodeSetups;
@@ -18,7 +18,7 @@ use crate::record::{NodeRecord, NodeStage};
 
 impl NodeSetups<'_> {
     /// The binaries and images that this node's join service serves to workers.
-    pub fn offered_by(&self, node: &NodeRecord) -> Result<Vec<Contents>> {
+    pub fn offered_by(&self, node: &NodeRecord) -> Result<Vec<NodePreload>> {
         let has_groups = self.provider.infrastructure().is_some_and(|cloud| cloud.join_authority().is_some());
         if !node.is_control_plane() || !has_groups {
             return Ok(Vec::new());
@@ -27,17 +27,17 @@ impl NodeSetups<'_> {
     }
 
     /// The join service's settings for a control-plane node, or `None` if the provider has no scaling groups.
-    pub fn join(&self) -> Result<Option<Join>> {
+    pub fn join(&self) -> Result<Option<JoinServiceSetup>> {
         let Some(cloud) = self.provider.infrastructure() else { return Ok(None) };
         let Some(authority) = cloud.join_authority() else { return Ok(None) };
         let spec = self.spec();
         let mut pools = BTreeMap::new();
         for worker in self.template_workers() {
-            let offer = self.pool_offer(&worker, Names::new(spec, &self.record.id))?;
+            let offer = self.pool_offer(&worker, CloudNames::new(spec, &self.record.id))?;
             pools.insert(worker.place.node.pool, offer);
         }
         let ca = &self.keys.cluster;
-        let offer = Offer {
+        let offer = JoinOffer {
             version: FORMAT_VERSION,
             cluster_name: spec.name.clone(),
             signer: ca.signer.clone(),
@@ -46,13 +46,18 @@ impl NodeSetups<'_> {
             reserved_ranges: self.record.nodes.iter().map(|node| node.pod_range).collect(),
             pools,
         };
-        Ok(Some(Join { cluster_id: self.record.id.clone(), authority, cloud: Cloud::of(spec, &cloud.site())?, offer }))
+        Ok(Some(JoinServiceSetup {
+            cluster_id: self.record.id.clone(),
+            authority,
+            cloud: InstanceIdentityProvider::of(spec, &cloud.cloud_facts())?,
+            offer,
+        }))
     }
 
-    fn pool_offer(&self, worker: &NodeRecord, names: Names) -> Result<PoolOffer> {
+    fn pool_offer(&self, worker: &NodeRecord, names: CloudNames) -> Result<PoolOffer> {
         let node = &worker.place.node;
         // A joining worker always gets new certificates, so a pending renewal does not apply to it.
-        let setup = Setup { issued_after: None, ..self.common_setup(worker)? };
+        let setup = NodeSetup { issued_after: None, ..self.common_setup(worker)? };
         let network = &self.spec().network;
         let ranges =
             LargeRanges { pod_cidr: network.pod_cidr, prefix_length: self.spec().pod_prefix_length(&node.pool) };
@@ -63,9 +68,11 @@ impl NodeSetups<'_> {
             group: names.group(&node.pool),
             extra_groups: extra_types.map(|machine_type| names.extra_group(&node.pool, machine_type)).collect(),
             arch: node.arch,
-            program: setup.programs.get("keelyard-node").context("the bundle has no keelyard-node")?.clone(),
-            blobs: setup.programs.values().chain(setup.archives()).cloned().collect(),
-            marks: labels_and_taints_of_member(self.blueprint.pool(&node.pool).context("the pool is gone")?),
+            node_binary: setup.binaries.get("keelyard-node").context("the bundle has no keelyard-node")?.clone(),
+            blobs: setup.binaries.values().chain(setup.archives()).cloned().collect(),
+            labels_and_taints: labels_and_taints_of_member(
+                self.blueprint.pool(&node.pool).context("the pool is gone")?,
+            ),
             setup: serde_json::to_value(setup)?,
             large_ranges: (ranges.prefix_length < network.mask_size()).then_some(ranges),
         })
@@ -74,8 +81,8 @@ impl NodeSetups<'_> {
     /// Returns a template worker for each pool. The join service fills in its name and address.
     fn template_workers(&self) -> impl Iterator<Item = NodeRecord> {
         artifacts::sample_nodes(self.spec()).into_iter().filter(|node| node.role == Role::Worker).map(|node| {
-            let node = keelyard_spec::Node { name: String::new(), ..node };
-            let place = Place { node, address: Ipv4Addr::UNSPECIFIED, ssh_ports: Vec::new() };
+            let node = keelyard_spec::DesiredNode { name: String::new(), ..node };
+            let place = NodeEndpoint { node, address: Ipv4Addr::UNSPECIFIED, ssh_ports: Vec::new() };
             NodeRecord { place, pod_range: Ipv4Net::default(), stage: NodeStage::Joining }
         })
     }

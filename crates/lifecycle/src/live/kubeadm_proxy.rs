@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_kube::object::{full_name, items};
-use keelyard_kube::{Api, Kind, Scope};
+use keelyard_kube::{Api, Kind, ListScope};
 use keelyard_protocol::Phase;
 use keelyard_spec::KubeProxy;
-use keelyard_spec::release::Part;
+use keelyard_spec::release::CoreImage;
 use serde_json::{Value, json};
 
 use crate::intent::Desired;
@@ -22,7 +22,7 @@ fn is_kept_current(desired: &Desired) -> bool {
 
 /// The part of the DaemonSet that keelyard applies.
 pub(super) fn wanted(desired: &Desired) -> Option<Value> {
-    let container = json!({"name": NAME, "image": desired.spec.release().image(Part::KubeProxy)});
+    let container = json!({"name": NAME, "image": desired.spec.release().image(CoreImage::KubeProxy)});
     is_kept_current(desired).then(|| {
         json!({
             "apiVersion": "apps/v1",
@@ -51,7 +51,7 @@ pub(super) async fn await_rollout(api: &Api, desired: &Desired, timeout: Duratio
     if !is_kept_current(desired) {
         return Ok(());
     }
-    let scope = Scope::namespace(NAMESPACE).named(NAME);
+    let scope = ListScope::namespace(NAMESPACE).named(NAME);
     api.wait_for(&Kind::DAEMON_SET, &scope, timeout, NAME, |found| found.iter().try_for_each(is_rolled_out)).await
 }
 

@@ -30,9 +30,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use keelyard_addons::Addon;
-use keelyard_model::Site;
+use keelyard_model::ClusterFacts;
 use keelyard_protocol::Phase;
-use keelyard_provider::{Infrastructure, Provider};
+use keelyard_provider::{Infrastructure, MachineProvider};
 use tokio::sync::OnceCell;
 
 pub use self::read::desired_cloud_state;
@@ -45,7 +45,7 @@ use crate::images::{self, Archive};
 use crate::intent::{Desired, Intent};
 use crate::operation::Operation;
 use crate::poll::poll_until_ok;
-use crate::record::{NodeRecord, Record};
+use crate::record::{ClusterRecord, NodeRecord};
 use crate::remote::RemoteNode;
 use crate::snapshot::{NodeSnapshot, Snapshot};
 use crate::timeline::Timeline;
@@ -59,7 +59,7 @@ pub struct LiveCluster<'a> {
     /// Whether the nodes were still kubeadm's when the command began.
     began_adopting: bool,
     /// `None` until the first survey.
-    provider: Option<Box<dyn Provider>>,
+    provider: Option<Box<dyn MachineProvider>>,
     artifacts: OnceCell<NodeArtifacts>,
     /// The spec's `images`.
     archives: Vec<Archive>,
@@ -89,12 +89,12 @@ struct RoundCache {
 struct StepContext<'a> {
     live: &'a LiveCluster<'a>,
     /// The record as state holds it now.
-    record: &'a Record,
+    record: &'a ClusterRecord,
     snapshot: &'a Snapshot,
 }
 
 impl<'a> LiveCluster<'a> {
-    pub async fn open(operation: &'a Operation<'a>, desired: &'a Desired, record: &Record) -> Result<Self> {
+    pub async fn open(operation: &'a Operation<'a>, desired: &'a Desired, record: &ClusterRecord) -> Result<Self> {
         Ok(Self {
             operation,
             desired,
@@ -114,7 +114,7 @@ impl<'a> LiveCluster<'a> {
         lock(&self.user_files).clone()
     }
 
-    fn provider(&self) -> Result<&dyn Provider> {
+    fn provider(&self) -> Result<&dyn MachineProvider> {
         self.provider.as_deref().context("the machines have not been surveyed")
     }
 
@@ -139,15 +139,15 @@ impl<'a> LiveCluster<'a> {
     }
 
     /// What the add-ons are rendered from.
-    pub fn cluster_facts(&self, snapshot: &Snapshot) -> Result<Site> {
+    pub fn cluster_facts(&self, snapshot: &Snapshot) -> Result<ClusterFacts> {
         let facts = || snapshot.nodes.iter().filter_map(NodeSnapshot::facts);
         let mut cri_sockets = facts().filter_map(|facts| facts.cri_socket.as_deref());
-        Ok(Site {
+        Ok(ClusterFacts {
             node_image: self.artifacts()?.node_image(),
             nodes_are_containers: facts().any(|facts| facts.conditions.in_container),
             has_other_runtime: cri_sockets.any(|socket| !socket.contains("containerd")),
             no_resolver: facts().any(|facts| facts.no_resolver),
-            cloud: self.provider()?.infrastructure().map(|cloud| cloud.site()).unwrap_or_default(),
+            cloud: self.provider()?.infrastructure().map(|cloud| cloud.cloud_facts()).unwrap_or_default(),
             ..snapshot.target.cluster_facts()
         })
     }
@@ -166,7 +166,7 @@ impl<'a> StepContext<'a> {
         self.live.provider()?.infrastructure().context("the cluster is not on a cloud")
     }
 
-    fn tools(&self) -> &'a crate::Tools {
+    fn tools(&self) -> &'a crate::CommandContext {
         self.live.operation.tools
     }
 }

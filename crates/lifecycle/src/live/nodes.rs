@@ -8,8 +8,8 @@ use anyhow::{Result, anyhow};
 use keelyard_engine::Change;
 use keelyard_model::node_files::EtcdStart;
 use keelyard_protocol::request::{AddMember, AwaitControlPlane, CurrentWait, Logs, PromoteMember};
-use keelyard_protocol::{Call, Converge, Mode, Outcome, Phase, Selection};
-use keelyard_provider::Contents;
+use keelyard_protocol::{Converge, ConvergeMode, ConvergeReply, NodeRequest, Phase, PhaseSelection};
+use keelyard_provider::NodePreload;
 
 use super::setup::NodeSetups;
 use super::{StepContext, lock};
@@ -24,12 +24,12 @@ const REASON_POLL_INTERVAL: Duration = Duration::from_secs(4);
 
 impl StepContext<'_> {
     /// Sends a request, and meanwhile shows what the node waits for.
-    pub(super) async fn call<C: Call>(&self, step: &Step, node: &str, request: C) -> Result<C::Reply> {
+    pub(super) async fn call<C: NodeRequest>(&self, step: &Step, node: &str, request: C) -> Result<C::Reply> {
         call_as(*self, step.to_string(), &self.remote(node)?, request).await
     }
 }
 
-pub(super) async fn call_as<C: Call>(
+pub(super) async fn call_as<C: NodeRequest>(
     cx: StepContext<'_>,
     label: String,
     remote: &RemoteNode,
@@ -59,7 +59,7 @@ pub(super) async fn upload(cx: StepContext<'_>, name: &str) -> Result<()> {
     contents.push(cx.live.artifacts()?.contents(&node.record.place.node)?);
     let blobs = contents
         .iter()
-        .flat_map(|Contents { programs, images }| programs.values().chain(images.iter().map(|image| &image.archive)))
+        .flat_map(|NodePreload { binaries, images }| binaries.values().chain(images.iter().map(|image| &image.archive)))
         .chain(cx.live.archives.iter().map(|archive| &archive.blob));
     let blobs: BTreeMap<_, _> =
         blobs.filter(|blob| missing.contains(&blob.sha256)).map(|blob| (&blob.sha256, blob)).collect();
@@ -74,18 +74,18 @@ pub(super) async fn upload(cx: StepContext<'_>, name: &str) -> Result<()> {
 pub(super) async fn configure(
     cx: StepContext<'_>,
     name: &str,
-    phases: Selection,
+    phases: PhaseSelection,
     mode: ConfigureMode,
 ) -> Result<Vec<Change>> {
     let node = &cx.node(name)?.record;
     let setups = NodeSetups::new(cx.live, cx.record)?;
     let node_mode = match mode {
-        ConfigureMode::Start | ConfigureMode::Bootstrap => Mode::Start,
-        ConfigureMode::Roll => Mode::Roll { within: cx.tools().timeout },
+        ConfigureMode::Start | ConfigureMode::Bootstrap => ConvergeMode::Start,
+        ConfigureMode::Roll => ConvergeMode::Roll { timeout: cx.tools().timeout },
     };
     let request = Converge {
         etcd: (mode == ConfigureMode::Bootstrap).then(|| EtcdStart::alone(&setups.settings(node))),
-        detect_afresh: matches!(cx.live.operation.intent, Intent::RunPhase { .. }),
+        redetect_cri_socket: matches!(cx.live.operation.intent, Intent::RunPhase { .. }),
         ..setups.request(node, phases, node_mode)?
     };
     converge(cx, name, request).await
@@ -94,7 +94,7 @@ pub(super) async fn configure(
 async fn converge(cx: StepContext<'_>, name: &str, request: Converge) -> Result<Vec<Change>> {
     let remote = cx.remote(name)?;
     let mut timed = cx.live.timeline.begin(format!("set up {name}"));
-    let outcome: Outcome = tokio::select! {
+    let outcome: ConvergeReply = tokio::select! {
         reply = remote.call(request) => reply?,
         never = relay_reasons(&remote, &*timed.activity) => match never {},
     };
@@ -114,8 +114,10 @@ pub(super) async fn join_etcd(cx: StepContext<'_>, name: &str, via: &str) -> Res
     let announcement = AddMember { name: name.to_owned(), address: node.place.address };
     let start = call_as(cx, format!("announce {name} to etcd"), &cx.remote(via)?, announcement).await?;
     let phases = cx.live.desired.phases.only(&[Phase::Etcd]);
-    let request =
-        Converge { etcd: Some(start), ..NodeSetups::new(cx.live, cx.record)?.request(node, phases, Mode::Start)? };
+    let request = Converge {
+        etcd: Some(start),
+        ..NodeSetups::new(cx.live, cx.record)?.request(node, phases, ConvergeMode::Start)?
+    };
     converge(cx, name, request).await.map(drop)
 }
 
@@ -124,7 +126,7 @@ pub(super) async fn promote_etcd_member(cx: StepContext<'_>, name: &str, via: &s
     let promoted = call_as(cx, format!("join etcd on {name}"), &cx.remote(via)?, request).await;
     if promoted.is_err() {
         // The learner's own error says why it does not run.
-        cx.remote(name)?.call(AwaitControlPlane { within: Duration::ZERO }).await?;
+        cx.remote(name)?.call(AwaitControlPlane { timeout: Duration::ZERO }).await?;
     }
     promoted
 }

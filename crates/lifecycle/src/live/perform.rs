@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use keelyard_engine::Change;
-use keelyard_model::cloud::Names;
+use keelyard_model::cloud::CloudNames;
 use keelyard_model::node_files::paths;
 use keelyard_protocol::etcd::{self, EtcdHealth};
 use keelyard_protocol::request::{
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::backend::Performer;
 use crate::planner::{check_quorum, check_writable};
-use crate::record::Record;
+use crate::record::ClusterRecord;
 use crate::snapshot::Snapshot;
 use crate::step::Step;
 
@@ -29,7 +29,7 @@ use crate::step::Step;
 const IAM_PROPAGATION: Duration = Duration::from_secs(120);
 
 impl Performer for LiveCluster<'_> {
-    async fn save(&self, record: &Record) -> Result<()> {
+    async fn save(&self, record: &ClusterRecord) -> Result<()> {
         self.operation.state.write(record).await
     }
 
@@ -37,7 +37,7 @@ impl Performer for LiveCluster<'_> {
         self.pause.begin(self, snapshot).await;
     }
 
-    async fn perform(&self, step: &Step, record: &Record, snapshot: &Snapshot) -> Result<Vec<Change>> {
+    async fn perform(&self, step: &Step, record: &ClusterRecord, snapshot: &Snapshot) -> Result<Vec<Change>> {
         let cx = StepContext { live: self, record, snapshot };
         let result = match step {
             Step::Configure { node, phases, mode } => nodes::configure(cx, node, *phases, *mode).await,
@@ -76,9 +76,9 @@ async fn perform_without_changes(cx: StepContext<'_>, step: &Step) -> Result<()>
             let power = live.provider()?.power().context("the provider cannot switch its machines off")?;
             live.timeline.time(step.to_string(), power.power_off(node)).await
         }
-        Step::BuildInfrastructure => cx.cloud()?.build(&cx.snapshot.machines.survey, progress).await,
+        Step::BuildInfrastructure => cx.cloud()?.create_resources(&cx.snapshot.machines.survey, progress).await,
         Step::PruneInfrastructure => {
-            live.timeline.time("delete what is no longer needed", cx.cloud()?.tidy(progress)).await
+            live.timeline.time("delete what is no longer needed", cx.cloud()?.delete_unused_resources(progress)).await
         }
         Step::Wipe { node } => {
             let removed = live.provider()?.remove(&cx.node(node)?.record.place);
@@ -89,7 +89,7 @@ async fn perform_without_changes(cx: StepContext<'_>, step: &Step) -> Result<()>
         Step::Detach { member } => cx.cloud()?.detach(member).await,
         Step::Terminate { member, shrink } => cx.cloud()?.terminate(member, *shrink).await,
         Step::AdoptVolumes { from } => {
-            let warnings = cx.cloud()?.adopt_volumes(Names { cluster: &from.name, id: &from.id }).await?;
+            let warnings = cx.cloud()?.adopt_volumes(CloudNames { cluster: &from.name, id: &from.id }).await?;
             warnings.iter().for_each(|warning| operation.tools.warn(warning));
             Ok(())
         }
@@ -138,7 +138,7 @@ async fn perform_without_changes(cx: StepContext<'_>, step: &Step) -> Result<()>
         Step::Drain { node, is_kubelet_alive } => api::drain(cx, node, *is_kubelet_alive).await,
         Step::CheckWebhooks => cx.with_api(step.to_string(), async |api| api.check_webhooks().await).await,
         Step::ReleaseLeases { renewed_before } => {
-            let api = cx.api().await?.with_retries_for(Duration::ZERO);
+            let api = cx.api().await?.with_retry_timeout(Duration::ZERO);
             release_leases(&api, *renewed_before).await
         }
 
@@ -173,10 +173,11 @@ async fn fetch_bundle(cx: StepContext<'_>) -> Result<()> {
 async fn ensure_machines(cx: StepContext<'_>, names: &[String]) -> Result<()> {
     let names: BTreeSet<_> = names.iter().collect();
     let mut survey = cx.snapshot.machines.survey.clone();
-    survey.places.retain(|place| names.contains(&place.node.name));
+    survey.node_endpoints.retain(|place| names.contains(&place.node.name));
     fetch_bundle(cx).await?;
     let artifacts = cx.live.artifacts()?;
-    let contents = survey.places.iter().map(|place| Ok((place.node.name.clone(), artifacts.contents(&place.node)?)));
+    let contents =
+        survey.node_endpoints.iter().map(|place| Ok((place.node.name.clone(), artifacts.contents(&place.node)?)));
     let contents: BTreeMap<_, _> = contents.collect::<Result<_>>()?;
     let created = cx.live.provider()?.create(&survey, &contents, cx.tools().progress());
     cx.live.timeline.time("make the machines", created).await
@@ -193,7 +194,7 @@ async fn back_up(cx: StepContext<'_>, step: &Step, via: &str, retry_for: Duratio
 }
 
 /// A member that has just restarted, or a busy machine, may fail one health check and pass the next.
-async fn await_quorum_without(cx: StepContext<'_>, node: &str, change: etcd::Change, via: &str) -> Result<()> {
+async fn await_quorum_without(cx: StepContext<'_>, node: &str, change: etcd::MemberChange, via: &str) -> Result<()> {
     let remote = cx.remote(via)?;
     let address = cx.node(node)?.record.place.address;
     let check = async || {

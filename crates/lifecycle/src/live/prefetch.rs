@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use keelyard_protocol::{Call, Mode, Outcome};
+use keelyard_protocol::{ConvergeMode, ConvergeReply, NodeRequest};
 use keelyard_provider::Piggyback;
 use keelyard_spec::Spec;
 
@@ -14,7 +14,7 @@ use super::LiveCluster;
 use super::setup::NodeSetups;
 use crate::intent::Intent;
 use crate::providers;
-use crate::record::Record;
+use crate::record::ClusterRecord;
 use crate::snapshot::Inspection;
 
 /// The script's arguments are the path of `keelyard-node` and, if DNS is probed meanwhile, the arguments of `probe
@@ -27,13 +27,13 @@ if wait $!; then echo resolves; fi"#;
 
 /// Prefetching needs an unchanged spec.
 /// That also ensures that the requests' keys go only to hosts that have them already.
-pub fn is_worthwhile(intent: &Intent, spec: &Spec, stored: &Record) -> bool {
+pub fn is_worthwhile(intent: &Intent, spec: &Spec, stored: &ClusterRecord) -> bool {
     let is_unchanged = stored.has_succeeded && stored.attempted_spec.is_none() && stored.spec == *spec;
     *intent == Intent::Apply && !providers::has_infrastructure(spec) && is_unchanged
 }
 
 /// Returns the inspection command of each node, by name. The bundle must have been fetched.
-pub fn inspections(live: &LiveCluster, stored: &Record) -> Result<BTreeMap<String, Piggyback>> {
+pub fn inspections(live: &LiveCluster, stored: &ClusterRecord) -> Result<BTreeMap<String, Piggyback>> {
     let setups = NodeSetups::new(live, stored)?;
     let spec = &live.desired.spec;
     let mut piggybacks = BTreeMap::new();
@@ -45,32 +45,32 @@ pub fn inspections(live: &LiveCluster, stored: &Record) -> Result<BTreeMap<Strin
             args.push(spec.kubernetes.api_service_name());
             args.push(spec.network.api_service_address().to_string());
         }
-        let input = setups.request(node, live.desired.phases, Mode::Inspect)?.encode()?;
-        piggybacks.insert(node.name().to_owned(), Piggyback { words: args, input });
+        let input = setups.request(node, live.desired.phases, ConvergeMode::Inspect)?.encode()?;
+        piggybacks.insert(node.name().to_owned(), Piggyback { args, input });
     }
     Ok(piggybacks)
 }
 
 pub struct Prefetched {
     /// What the nodes were compared with.
-    record: Record,
+    record: ClusterRecord,
     /// What [`SCRIPT`] printed, by the node's name.
     outputs: BTreeMap<String, String>,
 }
 
 impl Prefetched {
-    pub fn new(record: &Record, outputs: BTreeMap<String, String>) -> Self {
+    pub fn new(record: &ClusterRecord, outputs: BTreeMap<String, String>) -> Self {
         Self { record: record.clone(), outputs }
     }
 
     /// Returns `None` if the node must be inspected again. If its inspection failed, the second one reports the error.
-    pub fn inspection(&self, node: &str, target: &Record) -> Option<Inspection> {
+    pub fn inspection(&self, node: &str, target: &ClusterRecord) -> Option<Inspection> {
         if *target != self.record {
             return None;
         }
         let output = self.outputs.get(node)?;
         let (reply, dns) = output.split_once('\n')?;
-        let outcome: Outcome = serde_json::from_str(reply).ok()?;
+        let outcome: ConvergeReply = serde_json::from_str(reply).ok()?;
         tracing::info!("node {node}: its inspection came with the survey");
         Some(Inspection { dns_answers: dns.trim() == "resolves", ..outcome.into() })
     }

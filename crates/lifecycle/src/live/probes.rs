@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use keelyard_kube::k8s_openapi::api::core::v1::Container;
-use keelyard_kube::{Api, Pod, Scope, pod};
+use keelyard_kube::{Api, ListScope, Pod, pod};
 
 /// Waiting for slower probes would hold up each node of a roll.
 const MAX_PERIOD_SECONDS: i32 = 2;
@@ -22,8 +22,8 @@ pub async fn await_fresh_statuses(api: &Api, node: &str, timeout: Duration) {
 }
 
 async fn are_fresh(api: &Api, node: &str) -> Result<bool> {
-    let api = api.with_retries_for(Duration::ZERO);
-    let pods = api.list_typed::<Pod>(&Scope::all().field("spec.nodeName", node)).await?;
+    let api = api.with_retry_timeout(Duration::ZERO);
+    let pods = api.list_typed::<Pod>(&ListScope::all().field("spec.nodeName", node)).await?;
     let metrics = api.get_raw(&format!("/api/v1/nodes/{node}/proxy/metrics/probes")).await?;
     Ok(pods.iter().all(|pod| is_probed(pod, &metrics)))
 }

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use keelyard_addons::Manager;
-use keelyard_cloud::Aim;
-use keelyard_kube::{Api, DeprecatedApi, Node, Scope};
+use keelyard_addons::AddonManager;
+use keelyard_cloud::DesiredCloudState;
+use keelyard_kube::{Api, DeprecatedApi, ListScope, Node};
 use keelyard_model::node_files::paths;
-use keelyard_model::{Blueprint, Site};
+use keelyard_model::{Blueprint, ClusterFacts};
 use keelyard_protocol::etcd::LogPosition;
 use keelyard_protocol::request::ReadEtcdLog;
-use keelyard_protocol::{Mode, Phase, Selection};
-use keelyard_provider::{Groups, Member};
+use keelyard_protocol::{ConvergeMode, Phase, PhaseSelection};
+use keelyard_provider::{ScalingGroupMember, ScalingGroups};
 
 use super::prefetch::{self, Prefetched};
 use super::setup::NodeSetups;
@@ -21,30 +21,35 @@ use crate::access::ApiConnection;
 use crate::backend::Reader;
 use crate::intent::Intent;
 use crate::keys::{BackupKey, Keys};
-use crate::record::{NodeRecord, NodeStage, Record};
+use crate::record::{ClusterRecord, NodeRecord, NodeStage};
 use crate::snapshot::{AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Snapshot, StoredSecrets};
 use crate::volume::Volume;
-use crate::{Tools, providers};
+use crate::{CommandContext, providers};
 
 /// The desired state that a cloud's resources are compared with.
-pub fn desired_cloud_state(tools: &Tools, blueprint: &Blueprint, record: &Record, keys: &Keys) -> Aim {
+pub fn desired_cloud_state(
+    tools: &CommandContext,
+    blueprint: &Blueprint,
+    record: &ClusterRecord,
+    keys: &Keys,
+) -> DesiredCloudState {
     let joining = record.nodes.iter().filter(|node| node.stage == NodeStage::Joining);
-    Aim {
+    DesiredCloudState {
         blueprint: blueprint.clone(),
         service_account_key: keys.service_account.public.clone(),
-        founded: record.initialized || record.restoring,
+        initialized: record.initialized || record.restoring,
         joining: joining.map(|node| node.name().to_owned()).collect(),
         only_infrastructure: false,
-        is_whole: true,
+        has_all_addons: true,
         update_images: Default::default(),
-        patience: tools.timeout,
+        timeout: tools.timeout,
     }
 }
 
 impl LiveCluster<'_> {
     pub fn api_for_reading(&self) -> Result<Api> {
         let connection = self.round.for_reading.as_ref().context("the Kubernetes API does not answer")?;
-        Ok(connection.with_retries_for(self.operation.tools.timeout))
+        Ok(connection.with_retry_timeout(self.operation.tools.timeout))
     }
 }
 
@@ -64,22 +69,22 @@ impl Reader for LiveCluster<'_> {
         })
     }
 
-    async fn survey(&mut self, record: &Record) -> Result<Machines> {
+    async fn survey(&mut self, record: &ClusterRecord) -> Result<Machines> {
         let operation = self.operation;
         let mut spec = self.desired.spec.clone();
         spec.network.node_cidr = spec.network.node_cidr.or(record.spec.network.node_cidr);
         let is_first_survey = self.provider.is_none();
         let mut aim = None;
         if spec.provider.kind().is_cloud() {
-            aim = Some(Aim {
+            aim = Some(DesiredCloudState {
                 only_infrastructure: operation.intent == Intent::Infrastructure,
-                is_whole: operation.intent.applies_spec() && operation.phases.has(Phase::ListedAddons),
+                has_all_addons: operation.intent.applies_spec() && operation.phases.has(Phase::ListedAddons),
                 // The first round pins what it has found, so that no later one meets an image that was not confirmed.
                 update_images: if is_first_survey { operation.update_images.clone() } else { Default::default() },
                 ..desired_cloud_state(operation.tools, operation.blueprint, record, &*self.keys.get()?)
             });
         }
-        let with_wanted_flows = Record { addon_flows: self.desired.addon_flows.clone(), ..record.clone() };
+        let with_wanted_flows = ClusterRecord { addon_flows: self.desired.addon_flows.clone(), ..record.clone() };
         self.provider = Some(providers::pick(&operation.tools.cache, operation.state, &spec, &with_wanted_flows, aim)?);
 
         let mut piggybacks = BTreeMap::new();
@@ -98,9 +103,9 @@ impl Reader for LiveCluster<'_> {
         Ok(Machines { survey, kind })
     }
 
-    async fn groups(&self, refresh: bool) -> Result<Groups> {
+    async fn groups(&self, refresh: bool) -> Result<ScalingGroups> {
         let cloud = self.provider()?.infrastructure().context("only a cloud has scaling groups")?;
-        if refresh { cloud.groups_now().await } else { Ok(cloud.groups()) }
+        if refresh { cloud.refresh_groups().await } else { Ok(cloud.groups()) }
     }
 
     fn provider_id(&self, node: &str) -> Option<String> {
@@ -117,11 +122,11 @@ impl Reader for LiveCluster<'_> {
             ApiConnection::to_any(machines, &keys).await
         };
         self.round.for_reading = connected.inspect_err(|error| tracing::info!("{error:#}")).ok();
-        let listed = self.api_for_reading().ok()?.list_typed(&Scope::all()).await;
+        let listed = self.api_for_reading().ok()?.list_typed(&ListScope::all()).await;
         listed.inspect_err(|error| tracing::info!("{error:#}")).ok()
     }
 
-    async fn is_orphan(&self, member: &Member) -> bool {
+    async fn is_orphan(&self, member: &ScalingGroupMember) -> bool {
         let ask = async {
             self.provider()?.machine(&member.place)?.run(&["test", "-e", paths::KUBELET_CONFIG], &[]).await?;
             // It may have joined since the Nodes were listed.
@@ -142,14 +147,14 @@ impl Reader for LiveCluster<'_> {
         self.fetch_bundle(nodes).await
     }
 
-    async fn inspect(&self, node: &NodeRecord, target: &Record, phases: Selection) -> Result<Inspection> {
+    async fn inspect(&self, node: &NodeRecord, target: &ClusterRecord, phases: PhaseSelection) -> Result<Inspection> {
         if phases == self.desired.phases
             && let Some(prefetched) = &self.round.prefetched
             && let Some(inspection) = prefetched.inspection(node.name(), target)
         {
             return Ok(inspection);
         }
-        let request = NodeSetups::new(self, target)?.request(node, phases, Mode::Inspect)?;
+        let request = NodeSetups::new(self, target)?.request(node, phases, ConvergeMode::Inspect)?;
         let remote = self.remote(node)?;
         Ok(self.timeline.time(format!("inspect {}", node.name()), remote.call(request)).await?.into())
     }
@@ -162,15 +167,15 @@ impl Reader for LiveCluster<'_> {
         let api = self.api_for_reading()?;
         let wanted = system_objects::wanted(self, snapshot)?;
         let plan_addons =
-            async { Manager::new(api.clone()).plan(&addons::wanted(self, snapshot, Some(&api)).await?).await };
+            async { AddonManager::new(api.clone()).plan(&addons::wanted(self, snapshot, Some(&api)).await?).await };
         let (system, mut planned) = tokio::try_join!(system_objects::diff_all(&api, &wanted), plan_addons)?;
         if !addons::may_prune(self) {
-            planned.leave_out_pruning();
+            planned.remove_pruning();
         }
         let warnings = planned.kept.iter().map(ToString::to_string).collect();
         Ok(ObjectChanges {
             system,
-            addons_need_writing: !planned.is_settled(),
+            addons_need_writing: !planned.is_up_to_date(),
             changes_webhooks: planned.changes_webhooks(),
             addons: planned.changes.into_iter().map(addons::for_plan).collect(),
             warnings,
@@ -191,9 +196,9 @@ impl Reader for LiveCluster<'_> {
         connection.requested_deprecated_apis().await
     }
 
-    async fn first_objects(&self, target: &Record) -> Result<Vec<AddonChange>> {
+    async fn first_objects(&self, target: &ClusterRecord) -> Result<Vec<AddonChange>> {
         let nodes = target.nodes.iter().map(NodeRecord::to_cluster_node).collect();
-        let site = Site { nodes, ..Site::placeholder(&self.desired.spec) };
+        let site = ClusterFacts { nodes, ..ClusterFacts::placeholder(&self.desired.spec) };
         let mut changes = Vec::new();
         for addon in addons::render(self, site).await? {
             changes.extend(addon.changes_of_install()?.into_iter().map(addons::for_plan));

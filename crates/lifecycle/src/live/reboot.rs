@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use keelyard_kube::{Api, Pod, Scope, pod};
+use keelyard_kube::{Api, ListScope, Pod, pod};
 use keelyard_protocol::request::{ReadBootId, Reboot};
 
 use super::{StepContext, lock};
@@ -47,9 +47,9 @@ pub(super) async fn reboot(cx: StepContext<'_>, label: String, name: &str, boot_
 /// Records the node's ready DaemonSet pods.
 /// It does nothing if the API is down, as when the only control-plane node is shutting down already.
 async fn remember_daemon_pods(cx: StepContext<'_>, name: &str) {
-    let list = async { cx.api().await?.with_retries_for(Duration::ZERO).list_typed::<Pod>(&on_node(name)).await };
+    let list = async { cx.api().await?.with_retry_timeout(Duration::ZERO).list_typed::<Pod>(&on_node(name)).await };
     if let Ok(mut pods) = list.await {
-        pods.retain(|pod| pod::is_of_daemon_set(pod) && pod::is_ready(pod));
+        pods.retain(|pod| pod::is_daemon_set_pod(pod) && pod::is_ready(pod));
         lock(&cx.live.round.pods_before_reboot).entry(name.to_owned()).or_insert(pods);
     }
 }
@@ -61,8 +61,8 @@ pub(super) async fn await_daemon_pods(cx: StepContext<'_>, label: String, name: 
     cx.with_api(label, async |api: Api| api.wait_for_typed(&on_node(name), timeout, &what, check).await).await
 }
 
-fn on_node(name: &str) -> Scope {
-    Scope::all().field("spec.nodeName", name)
+fn on_node(name: &str) -> ListScope {
+    ListScope::all().field("spec.nodeName", name)
 }
 
 /// A pod that has gone is not waited for.

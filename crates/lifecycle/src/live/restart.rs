@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use anyhow::{Result, anyhow, ensure};
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use keelyard_addons::Manager;
+use keelyard_addons::AddonManager;
 use keelyard_kube::object::{self, items, text};
-use keelyard_kube::{Api, Kind, Lease, Refusal, Scope};
+use keelyard_kube::{Api, Kind, Lease, ListScope, StatusError};
 use serde_json::{Value, json};
 
 const LEASE_NAMESPACE: &str = "kube-system";
@@ -27,7 +27,7 @@ pub async fn release_leases(api: &Api, renewed_before: Option<Timestamp>) -> Res
         let patch = json!({"metadata": metadata, "spec": {"holderIdentity": ""}});
         match api.merge_patch(&Kind::LEASE, LEASE_NAMESPACE, name, &patch).await {
             // A new leader has taken it meanwhile.
-            Err(error) if Refusal::has_code(&error, 409) => {}
+            Err(error) if StatusError::has_code(&error, 409) => {}
             result => drop(result?),
         }
     }
@@ -43,7 +43,7 @@ fn is_abandoned(lease: &Lease, renewed_before: Option<Timestamp>) -> bool {
 
 /// Fails while a controller counts a pod as ready that is not, or that has not run since its node booted.
 pub async fn require_current_statuses(api: &Api, booted_nodes: &[String], since: Timestamp) -> Result<()> {
-    let all = Scope::all();
+    let all = ListScope::all();
     let lists = CONTROLLERS.each_ref().map(|(kind, _)| api.list(kind, &all));
     let (pods, lists) = tokio::try_join!(api.list(&Kind::POD, &all), try_join_all(lists))?;
     let ready = ready_pods_by_owner(&pods, booted_nodes, since);
@@ -66,7 +66,7 @@ fn ready_pods_by_owner<'a>(pods: &'a [Value], booted_nodes: &[String], since: Ti
         !is_on_booted_node || items(&pod["status"]["containerStatuses"]).iter().all(has_started_since)
     };
     let mut counts = HashMap::new();
-    for pod in pods.iter().filter(|pod| object::holds(pod, "Ready")).filter(is_current) {
+    for pod in pods.iter().filter(|pod| object::is_condition_true(pod, "Ready")).filter(is_current) {
         for owner in items(&pod["metadata"]["ownerReferences"]) {
             *counts.entry(text(&owner["uid"])).or_default() += 1;
         }
@@ -81,7 +81,7 @@ fn overcounts_ready_pods(controller: &Value, field: &str, ready: &HashMap<&str, 
 
 /// Fails unless every installed add-on is rolled out. It needs none of their source files.
 pub async fn require_installed_addons(api: &Api) -> Result<()> {
-    let addons = Manager::new(api.clone()).status().await?;
+    let addons = AddonManager::new(api.clone()).status().await?;
     let pending: Vec<_> = addons.into_iter().flat_map(|addon| addon.pending).collect();
     ensure!(pending.is_empty(), "{}", pending.join("; "));
     Ok(())

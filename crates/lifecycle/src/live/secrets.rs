@@ -3,14 +3,14 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail, ensure};
-use keelyard_engine::{ClusterState, Damaged};
+use keelyard_engine::{ClusterState, DamagedDocument};
 
 use super::lock;
-use crate::Tools;
+use crate::CommandContext;
 use crate::files::SpecFiles;
 use crate::keys::{BackupKey, CaRotationStep, Keys, ReplacedKeys};
 use crate::operation::VerifiedBackup;
-use crate::record::Record;
+use crate::record::ClusterRecord;
 
 pub struct KeyRing {
     state: ClusterState,
@@ -22,12 +22,12 @@ pub struct KeyRing {
 impl KeyRing {
     pub async fn open(
         state: &ClusterState,
-        record: &Record,
+        record: &ClusterRecord,
         backup: Option<&VerifiedBackup>,
-        tools: &Tools,
+        tools: &CommandContext,
     ) -> Result<Self> {
         let stored = match state.read::<Keys>().await {
-            Err(error) if error.is::<Damaged>() && backup.is_some() => {
+            Err(error) if error.is::<DamagedDocument>() && backup.is_some() => {
                 tools.warn(format!("{error:#}; the backup's keys take their place"));
                 None
             }
@@ -103,7 +103,7 @@ impl KeyRing {
 /// The caller must hold the lock. A damaged copy is replaced, because the spec's own files are available.
 pub async fn store_files(state: &ClusterState, files: &SpecFiles) -> Result<()> {
     let is_current = match state.read::<SpecFiles>().await {
-        Err(error) if error.is::<Damaged>() => false,
+        Err(error) if error.is::<DamagedDocument>() => false,
         read => read?.unwrap_or_default() == *files,
     };
     if is_current { Ok(()) } else { state.write(files).await }

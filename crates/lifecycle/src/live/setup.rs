@@ -9,8 +9,8 @@ use keelyard_model::cloud::issuers;
 use keelyard_model::node_files::credential_provider::CloudRegistry;
 use keelyard_model::node_files::{CloudNode, NodeSettings, paths};
 use keelyard_model::{Blueprint, ProxyEnvironment, firewall};
-use keelyard_protocol::{Backups, Converge, Mode, Phase, PoolSettings, Selection, Setup, backup};
-use keelyard_provider::{Contents, Provider};
+use keelyard_protocol::{BackupSetup, Converge, ConvergeMode, NodeSetup, Phase, PhaseSelection, PoolSettings, backup};
+use keelyard_provider::{MachineProvider, NodePreload};
 use keelyard_spec::{Cni, ProxyLogins, Spec};
 
 use super::LiveCluster;
@@ -20,14 +20,14 @@ use crate::frozen_defaults::FrozenDefaults;
 use crate::images::Archive;
 use crate::intent::Intent;
 use crate::keys::Keys;
-use crate::record::{NodeRecord, NodeStage, Record};
+use crate::record::{ClusterRecord, NodeRecord, NodeStage};
 use crate::{access, credentials, providers};
 
 /// What the nodes' settings are derived from.
 pub struct NodeSetups<'a> {
     pub blueprint: &'a Blueprint,
-    pub record: &'a Record,
-    pub provider: &'a dyn Provider,
+    pub record: &'a ClusterRecord,
+    pub provider: &'a dyn MachineProvider,
     pub artifacts: &'a NodeArtifacts,
     pub keys: Arc<Keys>,
     files: &'a SpecFiles,
@@ -36,7 +36,7 @@ pub struct NodeSetups<'a> {
 }
 
 impl<'a> NodeSetups<'a> {
-    pub fn new(live: &'a LiveCluster, record: &'a Record) -> Result<Self> {
+    pub fn new(live: &'a LiveCluster, record: &'a ClusterRecord) -> Result<Self> {
         Ok(Self {
             blueprint: live.operation.blueprint,
             record,
@@ -53,8 +53,8 @@ impl<'a> NodeSetups<'a> {
         self.blueprint.spec()
     }
 
-    pub fn request(&self, node: &NodeRecord, phases: Selection, mode: Mode) -> Result<Converge> {
-        Ok(Converge { setup: self.setup(node, phases)?, phases, mode, etcd: None, detect_afresh: false })
+    pub fn request(&self, node: &NodeRecord, phases: PhaseSelection, mode: ConvergeMode) -> Result<Converge> {
+        Ok(Converge { setup: self.setup(node, phases)?, phases, mode, etcd: None, redetect_cri_socket: false })
     }
 
     pub fn settings(&self, node: &NodeRecord) -> NodeSettings {
@@ -67,7 +67,7 @@ impl<'a> NodeSetups<'a> {
             pod_range: node.pod_range,
             kubernetes: spec.kubernetes.clone(),
             network: spec.network.clone(),
-            shows_metrics: spec.monitoring().is_some(),
+            exposes_metrics: spec.monitoring().is_some(),
             cloud: self.provider.infrastructure().map(|cloud| CloudNode {
                 provider_id: cloud.provider_id(node.name()).unwrap_or_default(),
                 issuers: issuers(spec, &self.record.id),
@@ -78,16 +78,16 @@ impl<'a> NodeSetups<'a> {
     }
 
     /// The node's setup without credentials, and without the parts that only the control plane has.
-    pub fn common_setup(&self, node: &NodeRecord) -> Result<Setup> {
-        let Contents { programs, images } = self.artifacts.contents(&node.place.node)?;
+    pub fn common_setup(&self, node: &NodeRecord) -> Result<NodeSetup> {
+        let NodePreload { binaries, images } = self.artifacts.contents(&node.place.node)?;
         let spec = self.spec();
-        let runs_builtin = spec.network.cni == Cni::Builtin || self.blueprint.builtin_stands_in();
+        let runs_builtin = spec.network.cni == Cni::Builtin || self.blueprint.builtin_replaces_cni();
         let tunnel = if runs_builtin { self.blueprint.tunnel() } else { None };
         // A cloud's own rules are its nodes' firewall.
         let has_firewall = spec.firewall.enabled && self.provider.infrastructure().is_none();
-        Ok(Setup {
+        Ok(NodeSetup {
             node: self.settings(node),
-            programs: programs.into_iter().map(|(name, blob)| (name, blob.sha256)).collect(),
+            binaries: binaries.into_iter().map(|(name, blob)| (name, blob.sha256)).collect(),
             images: images.into_iter().map(|image| (image.reference, image.archive.sha256)).collect(),
             image_archives: self.archives_for(node).iter().map(|archive| archive.content.clone()).collect(),
             runtime: providers::runtime(&node.place.node),
@@ -144,7 +144,7 @@ impl<'a> NodeSetups<'a> {
     }
 
     /// The node's whole setup. It contains keys only if one of `phases` writes them.
-    fn setup(&self, node: &NodeRecord, phases: Selection) -> Result<Setup> {
+    fn setup(&self, node: &NodeRecord, phases: PhaseSelection) -> Result<NodeSetup> {
         let mut setup = self.common_setup(node)?;
         if phases.has(Phase::Certs) || phases.has(Phase::Kubeconfig) {
             let mut api_names = access::api_names(self.provider, &node.place);
@@ -162,18 +162,18 @@ impl<'a> NodeSetups<'a> {
         Ok(setup)
     }
 
-    fn backups(&self) -> Result<Backups> {
+    fn backups(&self) -> Result<BackupSetup> {
         let spec = self.spec();
         let pod_ranges = self.record.nodes.iter().map(|node| (node.name().to_owned(), node.pod_range));
-        Ok(Backups {
+        Ok(BackupSetup {
             every: spec.backups.every.interval(),
             keep: spec.backups.keep,
             to: spec.backups.to.to_string(),
             aws_region: match &spec.provider {
-                keelyard_spec::Provider::Aws(aws) => Some(aws.region.clone()),
+                keelyard_spec::ProviderSpec::Aws(aws) => Some(aws.region.clone()),
                 _ => None,
             },
-            cluster: backup::Cluster {
+            cluster: backup::BackupSource {
                 name: spec.name.clone(),
                 id: self.record.id.clone(),
                 kubernetes_version: spec.kubernetes.version.to_string(),

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use keelyard_engine::{Action, Change, diff};
 use keelyard_kube::object::{full_name, name, namespace, text};
-use keelyard_kube::{Api, Kind, Refusal, Write};
+use keelyard_kube::{Api, Kind, StatusError, WriteMode};
 use keelyard_model::node_files::{paths, shared_kubelet_config};
-use keelyard_pki::{Credentials, Kubeconfig, Trust};
+use keelyard_pki::{Kubeconfig, KubeconfigCa, KubeconfigCredentials};
 use keelyard_protocol::{Phase, renewal};
 use keelyard_spec::yaml;
 use serde_json::{Value, json};
@@ -49,8 +49,9 @@ pub(super) fn wanted(live: &LiveCluster, snapshot: &Snapshot) -> Result<Vec<Valu
     });
     let mut kubelet = shared_kubelet_config(&spec.kubernetes, &spec.network, &conditions);
     kubelet["containerRuntimeEndpoint"] = json!("");
-    let trust = Trust::Embedded(live.keys.get()?.cluster.bundle());
-    let info = Kubeconfig::new("", &format!("https://{endpoint}"), trust, "", Credentials::Anonymous).render();
+    let trust = KubeconfigCa::Embedded(live.keys.get()?.cluster.bundle());
+    let info =
+        Kubeconfig::new("", &format!("https://{endpoint}"), trust, "", KubeconfigCredentials::Anonymous).render();
 
     let bootstrappers = subject("Group", BOOTSTRAPPERS);
     let nodes = subject("Group", NODES);
@@ -144,8 +145,8 @@ async fn apply_one(api: &Api, object: &Value) -> Result<Option<Change>> {
     let began = Instant::now();
     let Some(change) = difference(api, object).await? else { return Ok(None) };
     // A new API server creates its own namespaces a moment after it starts to answer.
-    while let Err(error) = api.apply(object, MANAGER, Write::Store).await {
-        if Refusal::of(&error).is_none_or(|refusal| refusal.code != 404) || began.elapsed().as_secs() > 30 {
+    while let Err(error) = api.apply(object, MANAGER, WriteMode::Persist).await {
+        if StatusError::of(&error).is_none_or(|refusal| refusal.code != 404) || began.elapsed().as_secs() > 30 {
             return Err(error);
         }
         tokio::time::sleep(Duration::from_millis(25)).await;

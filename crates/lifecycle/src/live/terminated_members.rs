@@ -22,6 +22,6 @@ pub(super) async fn of_step<'s>(cx: StepContext<'_>, step: &'s Step) -> Option<&
 /// Returns false if the cloud cannot be queried.
 pub(super) async fn is_terminated(cx: StepContext<'_>, member: &str) -> bool {
     let Ok(cloud) = cx.cloud() else { return false };
-    let groups = cloud.groups_now().await;
+    let groups = cloud.refresh_groups().await;
     groups.is_ok_and(|groups| groups.members.iter().all(|one| one.place.node.name != member))
 }

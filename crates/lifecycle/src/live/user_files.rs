@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use keelyard_engine::write_atomically;
-use keelyard_pki::{Kubeconfig, why_replace};
+use keelyard_pki::{Kubeconfig, replacement_reason};
 
 use super::StepContext;
 use crate::access;
@@ -20,7 +20,8 @@ pub struct UserFiles {
 
 pub(super) fn write(cx: StepContext<'_>) -> Result<Option<UserFiles>> {
     let provider = cx.live.provider()?;
-    let Some((directory, kubectl)) = provider.user_folder().zip(cx.live.artifacts()?.kubectl_for_this_machine()) else {
+    let Some((directory, kubectl)) = provider.user_directory().zip(cx.live.artifacts()?.kubectl_for_this_machine())
+    else {
         return Ok(None);
     };
     let files = UserFiles { kubeconfig: directory.join("kubeconfig"), kubectl: directory.join("kubectl") };
@@ -32,8 +33,9 @@ pub(super) fn write(cx: StepContext<'_>) -> Result<Option<UserFiles>> {
     let is_still_valid = present.is_some_and(|present| {
         let clients = present.embedded_client().zip(fresh.embedded_client());
         (&present.server, present.embedded_ca()) == (&fresh.server, fresh.embedded_ca())
-            && clients
-                .is_some_and(|(old, new)| why_replace(old, new, &keys.cluster.signer.cert, Timestamp::now()).is_none())
+            && clients.is_some_and(|(old, new)| {
+                replacement_reason(old, new, &keys.cluster.signer.cert, Timestamp::now()).is_none()
+            })
     });
     if !is_still_valid || cx.record.renew_before.is_some() {
         write_atomically(&files.kubeconfig, fresh.render(), 0o600)?;

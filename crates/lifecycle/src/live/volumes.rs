@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use keelyard_kube::k8s_openapi::api::core::v1::Volume as PodVolume;
 use keelyard_kube::object::{full_name, name, namespace, text};
-use keelyard_kube::{Api, Kind, Node, Pod, Scope, pod};
+use keelyard_kube::{Api, Kind, ListScope, Node, Pod, pod};
 use keelyard_model::storage::FINALIZER;
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ use crate::run_all;
 use crate::volume::Volume;
 
 pub(super) async fn list(api: &Api) -> Result<Vec<Volume>> {
-    Ok(api.list(&Kind::PERSISTENT_VOLUME, &Scope::all()).await?.iter().filter_map(Volume::of).collect())
+    Ok(api.list(&Kind::PERSISTENT_VOLUME, &ListScope::all()).await?.iter().filter_map(Volume::of).collect())
 }
 
 pub(super) async fn check(cx: StepContext<'_>, node: &str, known: &[String]) -> Result<()> {
@@ -64,17 +64,17 @@ async fn delete_volume(cx: StepContext<'_>, api: &Api, name: &str) -> Result<()>
     }
     // The agent that would remove the finalizer may be gone with its node.
     api.remove_finalizer(&volume, FINALIZER).await?;
-    api.delete_exactly(&volume).await?;
+    api.delete_if_same_uid(&volume).await?;
     await_deletion(api, &Kind::PERSISTENT_VOLUME, &volume, timeout).await
 }
 
 /// Kubernetes keeps a claim for as long as a pod that has a node uses it.
 async fn delete_claim(api: &Api, claim: &Value, timeout: Duration) -> Result<()> {
-    api.delete_exactly(claim).await?;
+    api.delete_if_same_uid(claim).await?;
     for pod in pods_using(api, namespace(claim), name(claim)).await? {
         let Some(node) = pod::node_name(&pod) else { continue };
         match api.get_typed::<Node>("", node).await? {
-            Some(_) => api.delete_exactly(&serde_json::to_value(&pod)?).await?,
+            Some(_) => api.delete_if_same_uid(&serde_json::to_value(&pod)?).await?,
             None => api.force_delete_pod(&pod).await?,
         }
     }
@@ -86,14 +86,14 @@ async fn restart_waiting_members(api: &Api, namespace: &str, claim: &str) -> Res
     for pod in pods_using(api, namespace, claim).await? {
         let is_member = pod.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "StatefulSet");
         if is_member && pod::node_name(&pod).is_none() {
-            api.delete_exactly(&serde_json::to_value(&pod)?).await?;
+            api.delete_if_same_uid(&serde_json::to_value(&pod)?).await?;
         }
     }
     Ok(())
 }
 
 async fn pods_using(api: &Api, namespace: &str, claim: &str) -> Result<Vec<Pod>> {
-    let mut pods = api.list_typed::<Pod>(&Scope::namespace(namespace)).await?;
+    let mut pods = api.list_typed::<Pod>(&ListScope::namespace(namespace)).await?;
     pods.retain(|pod| {
         let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
         volumes.any(|volume| claim_of(pod, volume).as_deref() == Some(claim))
@@ -109,7 +109,7 @@ fn claim_of(pod: &Pod, volume: &PodVolume) -> Option<String> {
 }
 
 async fn await_deletion(api: &Api, kind: &Kind, object: &Value, timeout: Duration) -> Result<()> {
-    let scope = Scope::namespace(namespace(object)).named(name(object));
+    let scope = ListScope::namespace(namespace(object)).named(name(object));
     let is_gone = |found: &[Value]| match found.iter().find(|one| one["metadata"]["uid"] == object["metadata"]["uid"]) {
         Some(held) => Err(format!("it has the finalizers {}", held["metadata"]["finalizers"])),
         None => Ok(()),

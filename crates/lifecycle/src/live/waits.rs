@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, TryStreamExt, stream};
-use keelyard_addons::Manager;
-use keelyard_kube::{Api, Node, Scope, node};
+use keelyard_addons::AddonManager;
+use keelyard_kube::{Api, ListScope, Node, node};
 use keelyard_protocol::request::{AwaitControlPlane, AwaitKubelet};
-use keelyard_provider::Groups;
+use keelyard_provider::ScalingGroups;
 
 use super::nodes::{call_as, with_logs};
 use super::{StepContext, addons, dns, eviction, probes, reboot, restart, terminated_members};
@@ -37,11 +37,9 @@ pub(super) async fn until(
     match condition {
         WaitCondition::Api => cx.live.round.api_is_up.get_or_try_init(|| api(cx, label, timeout)).await.map(drop),
         WaitCondition::ControlPlane { node } => {
-            call_as(cx, label, &cx.remote(node)?, AwaitControlPlane { within: timeout }).await
+            call_as(cx, label, &cx.remote(node)?, AwaitControlPlane { timeout }).await
         }
-        WaitCondition::Kubelet { node } => {
-            call_as(cx, label, &cx.remote(node)?, AwaitKubelet { within: timeout }).await
-        }
+        WaitCondition::Kubelet { node } => call_as(cx, label, &cx.remote(node)?, AwaitKubelet { timeout }).await,
         WaitCondition::Node { node, must_be_ready, must_be_current } => {
             match kubelet(cx, label, node, *must_be_ready, *must_be_current, timeout).await {
                 Ok(()) => Ok(()),
@@ -65,7 +63,7 @@ pub(super) async fn until(
         WaitCondition::Addons => {
             let addons = addons::of_round(cx).await?;
             let is_enabled = cx.live.operation.blueprint.spec().network.load_balancer.enabled;
-            let manager = |api| Manager::new(api).with_load_balancers(is_enabled);
+            let manager = |api| AddonManager::new(api).with_load_balancers(is_enabled);
             let wait = async |api: Api| {
                 super::kubeadm_proxy::await_rollout(&api, cx.live.desired, timeout).await?;
                 manager(api).wait(addons, timeout).await
@@ -90,7 +88,7 @@ pub(super) async fn until(
 async fn api(cx: StepContext<'_>, label: String, timeout: Duration) -> Result<()> {
     // A new API server can store objects once it has created its own namespaces.
     let path = if cx.snapshot.stored.initialized { "/readyz" } else { "/api/v1/namespaces/kube-system" };
-    let api = cx.api().await?.with_retries_for(Duration::ZERO);
+    let api = cx.api().await?.with_retry_timeout(Duration::ZERO);
     // The node's own error about a control plane that does not start is more useful, so its wait must time out first.
     let timeout = timeout + Duration::from_secs(10);
     let intervals = Duration::from_millis(25)..Duration::from_millis(500);
@@ -108,7 +106,7 @@ async fn kubelet(
     must_be_current: bool,
     timeout: Duration,
 ) -> Result<()> {
-    let without_retries = cx.api().await?.with_retries_for(Duration::ZERO);
+    let without_retries = cx.api().await?.with_retry_timeout(Duration::ZERO);
     let path = format!("/api/v1/nodes/{name}/proxy/healthz");
     let answered = cx.poll(label.clone(), timeout, async || without_retries.get_raw(&path).await).await;
     answered.map_err(|error| error.context(format!("kubelet on {name} does not answer after {timeout:.0?}")))?;
@@ -122,7 +120,7 @@ async fn kubelet(
         _ => Ok(()),
     };
     let wait = async |api: Api| {
-        api.wait_for_typed(&Scope::all().named(name), timeout, &format!("node {name}"), check).await?;
+        api.wait_for_typed(&ListScope::all().named(name), timeout, &format!("node {name}"), check).await?;
         probes::await_fresh_statuses(&api, name, timeout).await;
         Ok(())
     };
@@ -151,7 +149,7 @@ async fn all_nodes(
         let reasons: Vec<_> = failing.iter().map(|(name, why)| format!("{name}: {why}")).collect();
         if reasons.is_empty() { Ok(()) } else { Err(reasons.join("; ")) }
     };
-    let wait = async |api: Api| api.wait_for_typed(&Scope::all(), cx.tools().timeout, "the nodes", check).await;
+    let wait = async |api: Api| api.wait_for_typed(&ListScope::all(), cx.tools().timeout, "the nodes", check).await;
     match (cx.with_api(label, wait).await, first_failing) {
         (Err(error), Some(name)) => Err(with_logs(error, &cx.remote(name)?).await),
         (result, _) => result,
@@ -170,7 +168,7 @@ async fn enough_nodes(
             Some(node::is_ready(&objects[position]))
         })
     };
-    cx.with_api(label, async |api| api.wait_for_typed(&Scope::all(), timeout, "the nodes", check).await).await
+    cx.with_api(label, async |api| api.wait_for_typed(&ListScope::all(), timeout, "the nodes", check).await).await
 }
 
 async fn dns_on_new_members(cx: StepContext<'_>) -> Result<()> {
@@ -185,10 +183,10 @@ async fn dns_on_new_members(cx: StepContext<'_>) -> Result<()> {
     checks.buffer_unordered(CONCURRENT_INSPECTIONS).try_collect().await
 }
 
-async fn group_members(cx: StepContext<'_>) -> Result<(Groups, Vec<GroupMember>)> {
+async fn group_members(cx: StepContext<'_>) -> Result<(ScalingGroups, Vec<GroupMember>)> {
     // The Nodes are listed first, so that each Node's machine is in the cloud's listing unless it has been terminated.
-    let objects: Vec<Node> = cx.api().await?.list_typed(&Scope::all()).await?;
-    let groups = cx.cloud()?.groups_now().await?;
+    let objects: Vec<Node> = cx.api().await?.list_typed(&ListScope::all()).await?;
+    let groups = cx.cloud()?.refresh_groups().await?;
     let objects = objects.into_iter().map(|object| (node::name(&object).to_owned(), object)).collect();
     let members = MemberRules::of_spec(cx.live.desired).classify(&groups, &objects);
     Ok((groups, members))

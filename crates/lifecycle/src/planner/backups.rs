@@ -1,7 +1,7 @@
 //! Takes a first backup, to show at once whether a new destination works.
 
 use anyhow::Result;
-use keelyard_protocol::{Phase, Trait};
+use keelyard_protocol::{Phase, PhaseTrait};
 use keelyard_spec::Location;
 
 use super::context::PlanContext;
@@ -16,9 +16,9 @@ pub fn try_new_destination(cx: &PlanContext, schedule: &mut Schedule) -> Result<
     let to = &cx.spec().backups.to;
     let is_cloud = cx.snapshot.machines.kind.is_cloud();
     let is_new = !stored.has_succeeded || stored.spec.backups.to != *to;
-    let is_bucket = !matches!(to, Location::Folder(_));
+    let is_bucket = !matches!(to, Location::Directory(_));
     let needs_proof = is_cloud || is_bucket;
-    let can_back_up = cx.desired.phases.has(Phase::Backups) && cx.desired.phases.covers_trait(Trait::NeededForApi);
+    let can_back_up = cx.desired.phases.has(Phase::Backups) && cx.desired.phases.covers_trait(PhaseTrait::NeededForApi);
     if !is_new || !needs_proof || !can_back_up || stored.rehearsal || schedule.ends_in_failure() {
         return Ok(());
     }

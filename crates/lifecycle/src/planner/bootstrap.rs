@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use keelyard_engine::{Action, Change};
-use keelyard_protocol::{Layer, Phase, Trait};
+use keelyard_protocol::{Phase, PhaseLayer, PhaseTrait};
 
 use super::context::{PlanContext, names, owned_names};
 use super::schedule::Schedule;
@@ -31,7 +31,7 @@ pub fn create(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let has_data = !restarts_etcd && has_data_on_disk(first);
     let bootstraps_etcd = if has_data { None } else { Some(first) };
     set_up_nodes(cx, schedule, &is_member, bootstraps_etcd);
-    if !cx.desired.phases.covers_trait(Trait::NeededForApi) {
+    if !cx.desired.phases.covers_trait(PhaseTrait::NeededForApi) {
         schedule.set_outcome(PlanOutcome::NotReady(
             "The phases that were left out leave the cluster without an API.".to_owned(),
         ));
@@ -88,8 +88,8 @@ fn set_up_nodes(
     is_member: &impl Fn(&NodeSnapshot) -> bool,
     bootstraps_etcd_on: Option<&NodeSnapshot>,
 ) {
-    let everything = cx.desired.phases.with_trait(Trait::RunsOnNode).without(&[Phase::Tidy]);
-    let without_static_pods = everything.minus(cx.layers(&[Layer::StaticPods]));
+    let everything = cx.desired.phases.with_trait(PhaseTrait::RunsOnNode).without(&[Phase::Tidy]);
+    let without_static_pods = everything.minus(cx.layers(&[PhaseLayer::StaticPods]));
     let mut early = Vec::new();
     let mut late = Vec::new();
     for node in &cx.active {

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::{Context as _, Result};
 use jiff::{SignedDuration, Timestamp};
 use keelyard_kube::node;
-use keelyard_protocol::{Layer, Selection};
+use keelyard_protocol::{PhaseLayer, PhaseSelection};
 use keelyard_spec::Spec;
 
 use crate::intent::{Desired, Intent};
 use crate::plan::{OnFailure, RunProgress};
-use crate::record::{NodeStage, Record};
+use crate::record::{ClusterRecord, NodeStage};
 use crate::snapshot::{MachineState, NodeAction, NodeSnapshot, ObjectChanges, Snapshot};
 
 /// A Node that has been NotReady for less than this may only be starting.
@@ -25,7 +25,7 @@ pub enum UpgradeState {
 }
 
 impl UpgradeState {
-    pub fn of(desired: &Desired, record: &Record) -> Self {
+    pub fn of(desired: &Desired, record: &ClusterRecord) -> Self {
         if record.initialized && desired.spec.kubernetes.version != record.spec.kubernetes.version {
             Self::Starting
         } else if record.upgrade.is_some() {
@@ -87,7 +87,7 @@ impl<'a> PlanContext<'a> {
     }
 
     /// The command's phases in these layers.
-    pub fn layers(&self, layers: &[Layer]) -> Selection {
+    pub fn layers(&self, layers: &[PhaseLayer]) -> PhaseSelection {
         self.desired.phases.in_layers(layers)
     }
 
@@ -172,7 +172,7 @@ impl<'a> PlanContext<'a> {
         let has_lasted = since.is_some_and(|since| self.now.duration_since(since.0) > STARTUP_GRACE_PERIOD);
         // A problem that affects every node, or that an add-on may be about to fix, is not this node's own failure.
         let addons_are_current = self.object_changes().is_some_and(|objects| objects.addons.is_empty());
-        node::is_silent(object) || has_lasted && self.has_a_ready_node && addons_are_current
+        node::is_ready_unknown(object) || has_lasted && self.has_a_ready_node && addons_are_current
     }
 
     /// Whether the command installs no pod network, and the nodes do not show that they have one.
@@ -232,7 +232,7 @@ impl<'a> PlanContext<'a> {
                 self.intent.applies_spec() || self.intent.replaces(node.name())
             }
         };
-        if self.upgrade_state == UpgradeState::NotUpgrading || self.layers(&[Layer::Kubelet]).is_empty() {
+        if self.upgrade_state == UpgradeState::NotUpgrading || self.layers(&[PhaseLayer::Kubelet]).is_empty() {
             return None;
         }
         let outdated = self.outdated_api_servers().find(|node| !is_upgraded_now(node) && !is_removed_now(node))?;
@@ -253,7 +253,7 @@ impl<'a> PlanContext<'a> {
 
 /// Lists the nodes' names, as in "control-1, workers-1 and 20 more".
 pub fn names<'a>(nodes: impl IntoIterator<Item = &'a NodeSnapshot>) -> String {
-    crate::describe::some_of(&nodes.into_iter().map(NodeSnapshot::name).collect::<Vec<_>>())
+    crate::describe::abbreviate_list(&nodes.into_iter().map(NodeSnapshot::name).collect::<Vec<_>>())
 }
 
 pub fn owned_names<'a>(nodes: impl IntoIterator<Item = &'a NodeSnapshot>) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelyard_engine::{Action, Change};
-use keelyard_protocol::{Layer, Phase};
+use keelyard_protocol::{Phase, PhaseLayer};
 
 use super::context::{PlanContext, UpgradeState};
 use super::etcd;
@@ -73,7 +73,7 @@ pub fn join(
     if !phases.covers(&[Phase::Etcd, Phase::KubeletStart]) {
         return steps;
     }
-    let below = cx.layers(&[Layer::Runtime, Layer::Credentials, Layer::Kubelet]);
+    let below = cx.layers(&[PhaseLayer::Runtime, PhaseLayer::Credentials, PhaseLayer::Kubelet]);
     for node in joining {
         let name = || node.name().to_owned();
         steps.extend(schedule.configure_if_needed(node, below, ConfigureMode::Start));
@@ -103,7 +103,7 @@ pub fn roll(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     if !cx.rolls() {
         return Ok(());
     }
-    let phases = cx.layers(&[Layer::Credentials, Layer::StaticPods]);
+    let phases = cx.layers(&[PhaseLayer::Credentials, PhaseLayer::StaticPods]);
     let mut due: Vec<_> = cx.active_control_plane().filter(|node| cx.is_etcd_member(node)).collect();
     due.retain(|node| schedule.needs(node, phases));
     due.sort_by_key(|node| !cx.has_unfinished_restart(node));

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Context as _, Result, bail};
 use keelyard_model::node_files::etcd_peer_url;
 use keelyard_protocol::Phase;
-use keelyard_protocol::etcd::{self, EtcdHealth, Member, Membership};
+use keelyard_protocol::etcd::{self, EtcdHealth, EtcdMember, Membership};
 
 use super::context::PlanContext;
 use super::schedule::Schedule;
@@ -17,14 +17,18 @@ use crate::step::{RecordChange, Step};
 pub const RECOVER: &str = "`keelyard recover` brings the cluster back from its freshest member";
 
 /// Fails if etcd would lose quorum through this change to the member at this address.
-pub fn check_quorum(membership: &Membership, address: Ipv4Addr, change: etcd::Change) -> Result<(), etcd::Refusal> {
+pub fn check_quorum(
+    membership: &Membership,
+    address: Ipv4Addr,
+    change: etcd::MemberChange,
+) -> Result<(), etcd::QuorumError> {
     let Some(member) = member_at(membership, address) else { return Ok(()) };
     // With fewer than three members any restart is an outage, which the plan has shown.
     let voters = membership.members.iter().filter(|member| !member.is_learner).count();
-    if change == etcd::Change::Stop && voters < 3 {
+    if change == etcd::MemberChange::Stop && voters < 3 {
         return Ok(());
     }
-    etcd::quorum(&membership.members, &membership.healthy, member.id, change)
+    etcd::check_quorum(&membership.members, &membership.healthy, member.id, change)
 }
 
 /// Fails if an alarm keeps etcd from accepting writes although it has quorum.
@@ -40,7 +44,7 @@ pub fn check_writable(health: &EtcdHealth) -> Result<()> {
     Ok(())
 }
 
-fn member_at(membership: &Membership, address: Ipv4Addr) -> Option<&Member> {
+fn member_at(membership: &Membership, address: Ipv4Addr) -> Option<&EtcdMember> {
     let url = etcd_peer_url(address);
     membership.members.iter().find(|member| member.has_peer_url(&url))
 }
@@ -51,7 +55,7 @@ impl<'a> PlanContext<'a> {
         self.snapshot.etcd().filter(|etcd| etcd.has_quorum).map(|etcd| &etcd.membership)
     }
 
-    fn etcd_member(&self, node: &NodeSnapshot) -> Option<&'a Member> {
+    fn etcd_member(&self, node: &NodeSnapshot) -> Option<&'a EtcdMember> {
         member_at(self.membership()?, node.record.place.address)
     }
 
@@ -135,7 +139,7 @@ pub(super) fn guard(
     cx: &PlanContext,
     schedule: &Schedule,
     node: &NodeSnapshot,
-    change: etcd::Change,
+    change: etcd::MemberChange,
     via: &NodeSnapshot,
 ) -> Result<Step> {
     let is_still_true = !schedule.is_forecast() && schedule.etcd_changes.is_empty();
@@ -151,7 +155,7 @@ pub(super) fn guard(
 /// Returns the quorum check for a change of the node's static pods, if that change restarts its etcd member.
 pub(super) fn guard_restart(cx: &PlanContext, schedule: &Schedule, node: &NodeSnapshot) -> Result<Option<Step>> {
     match guard_restart_later(cx, schedule, node) {
-        Some(_) => guard(cx, schedule, node, etcd::Change::Stop, node).map(Some),
+        Some(_) => guard(cx, schedule, node, etcd::MemberChange::Stop, node).map(Some),
         None => Ok(None),
     }
 }
@@ -160,7 +164,11 @@ pub(super) fn guard_restart(cx: &PlanContext, schedule: &Schedule, node: &NodeSn
 pub(super) fn guard_restart_later(cx: &PlanContext, schedule: &Schedule, node: &NodeSnapshot) -> Option<Step> {
     let name = node.name();
     let restarts = schedule.is_disrupted_by(node, cx.desired.phases.only(&[Phase::Etcd]));
-    restarts.then(|| Step::CheckQuorum { node: name.to_owned(), change: etcd::Change::Stop, via: name.to_owned() })
+    restarts.then(|| Step::CheckQuorum {
+        node: name.to_owned(),
+        change: etcd::MemberChange::Stop,
+        via: name.to_owned(),
+    })
 }
 
 /// Removes lost members and abandoned learners, because etcd accepts no new member while it has either.

@@ -31,7 +31,7 @@ pub(super) fn clear(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let is_nearly_full = |node: &&NodeSnapshot| {
         node.facts()
             .and_then(|facts| facts.etcd.as_ref())
-            .is_some_and(|etcd| etcd.db_size > quota / 10 * 8 || !etcd::has_room(etcd.db_size, quota))
+            .is_some_and(|etcd| etcd.db_size > quota / 10 * 8 || !etcd::has_space_for_writes(etcd.db_size, quota))
     };
     let nearly_full: Vec<_> = cx.snapshot.control_plane().filter(is_nearly_full).collect();
     let mut steps = Vec::new();

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use keelyard_engine::FieldChange;
 use keelyard_kube::{Node, node};
-use keelyard_provider::{Groups, Member};
+use keelyard_provider::{ScalingGroupMember, ScalingGroups};
 use keelyard_spec::ManagedBy;
 
 use super::context::UpgradeState;
 use super::zones;
 use crate::intent::{Desired, Intent};
 use crate::plan::{Checkpoint, RunProgress};
-use crate::record::{NodeRecord, NodeStage, Record};
+use crate::record::{ClusterRecord, NodeRecord, NodeStage};
 use crate::snapshot::{GroupMember, MemberAction, NodeObjects, Orphans};
 
 const JOIN_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
@@ -40,7 +40,7 @@ impl<'a> MemberRules<'a> {
     pub fn new(
         desired: &'a Desired,
         intent: &Intent,
-        target: &Record,
+        target: &ClusterRecord,
         progress: &RunProgress,
         api_answers: bool,
         orphans: Orphans,
@@ -66,9 +66,9 @@ impl<'a> MemberRules<'a> {
     }
 
     /// Returns every member with its action. Surplus members come first, and within each kind those that are not Ready.
-    pub fn classify(&self, groups: &Groups, objects: &NodeObjects) -> Vec<GroupMember> {
+    pub fn classify(&self, groups: &ScalingGroups, objects: &NodeObjects) -> Vec<GroupMember> {
         let wanted_version = self.desired.spec.kubernetes.version.to_string();
-        let classify = |member: &Member| {
+        let classify = |member: &ScalingGroupMember| {
             let object = objects.get(&member.place.node.name);
             let object = object.filter(|object| node::provider_id(object) == Some(&member.provider_id));
             let has_pool = self.desired.pool(&member.place.node.pool).is_some();
@@ -90,7 +90,7 @@ impl<'a> MemberRules<'a> {
         members
     }
 
-    fn action(&self, member: &Member, running: Option<&str>, wanted: &str) -> MemberAction {
+    fn action(&self, member: &ScalingGroupMember, running: Option<&str>, wanted: &str) -> MemberAction {
         let new_machine = || MemberAction::Replace(FieldChange::new("machine", "this one", "a new one"));
         let is_named = self.named.contains(&member.place.node.name);
         if !self.follows_spec {
@@ -109,7 +109,7 @@ impl<'a> MemberRules<'a> {
         }
     }
 
-    fn remove_surplus(&self, groups: &Groups, members: &mut [GroupMember]) {
+    fn remove_surplus(&self, groups: &ScalingGroups, members: &mut [GroupMember]) {
         let spec = &self.desired.spec;
         // The sizes of Terraform's groups are Terraform's to change.
         if spec.provider.cloud().is_none_or(|cloud| cloud.managed_by != ManagedBy::Keelyard) {
@@ -117,7 +117,7 @@ impl<'a> MemberRules<'a> {
         }
         for pool in &spec.pools {
             let Some(&size) = groups.sizes.get(&pool.name) else { continue };
-            let surplus = size.saturating_sub(pool.size_from(Some(size))) as usize;
+            let surplus = size.saturating_sub(pool.desired_size(Some(size))) as usize;
             let mut counted: Vec<_> = members
                 .iter_mut()
                 .filter(|member| member.pool() == pool.name && !member.instance.is_detached)
@@ -144,7 +144,7 @@ pub fn stalled_members(objects: &NodeObjects, now: Timestamp) -> impl Iterator<I
     objects.iter().filter(move |(_, object)| is_stalled(object)).map(|(name, _)| name.clone())
 }
 
-fn record_of(member: &Member, object: Option<&Node>) -> Option<NodeRecord> {
+fn record_of(member: &ScalingGroupMember, object: Option<&Node>) -> Option<NodeRecord> {
     let object = object?;
     node::kubelet_version(object)?;
     let mut place = member.place.clone();
@@ -157,7 +157,7 @@ fn record_of(member: &Member, object: Option<&Node>) -> Option<NodeRecord> {
 /// Fails with what a pool still lacks. Members in `ignoring` need not be Ready.
 pub fn check_pool_complete(
     desired: &Desired,
-    groups: &Groups,
+    groups: &ScalingGroups,
     members: &[GroupMember],
     pool: &str,
     ignoring: &BTreeSet<&str>,
@@ -183,24 +183,30 @@ pub fn check_pool_complete(
 #[cfg(test)]
 mod tests {
     use keelyard_model::{Blueprint, UserObjects};
-    use keelyard_protocol::Selection;
-    use keelyard_provider::Place;
+    use keelyard_protocol::PhaseSelection;
+    use keelyard_provider::NodeEndpoint;
     use keelyard_spec::{Arch, Role, Spans};
     use serde_json::json;
 
     use super::*;
     use crate::record::tests::spec;
 
-    fn member(name: &str, pool: &str) -> Member {
-        let node = keelyard_spec::Node {
+    fn member(name: &str, pool: &str) -> ScalingGroupMember {
+        let node = keelyard_spec::DesiredNode {
             name: name.into(),
             pool: pool.into(),
             role: Role::Worker,
             arch: Arch::Amd64,
             host: None,
         };
-        let place = Place { node, address: [10, 0, 0, 9].into(), ssh_ports: Vec::new() };
-        Member { place, provider_id: format!("aws:///z/{name}"), zone: None, is_outdated: false, is_detached: false }
+        let place = NodeEndpoint { node, address: [10, 0, 0, 9].into(), ssh_ports: Vec::new() };
+        ScalingGroupMember {
+            place,
+            provider_id: format!("aws:///z/{name}"),
+            zone: None,
+            is_outdated: false,
+            is_detached: false,
+        }
     }
 
     fn object(name: &str, version: &str, ready: &str) -> (String, Node) {
@@ -212,15 +218,15 @@ mod tests {
         (name.to_owned(), serde_json::from_value(object).unwrap())
     }
 
-    fn actions(pool: &str, size: u32, members: Vec<Member>, objects: &NodeObjects) -> Vec<String> {
+    fn actions(pool: &str, size: u32, members: Vec<ScalingGroupMember>, objects: &NodeObjects) -> Vec<String> {
         let spec = spec(&format!(
             "{{name: a, kubernetes: {{version: 1.34.3, source: packages}}, firewall: {{sshAccess: [192.0.2.0/24]}},\
              provider: {{aws: {{region: eu-west-1, zones: [eu-west-1a]}}}},\
              pools: [{{name: c, role: control-plane}}, {{name: w, {pool}}}]}}"
         ));
         let desired =
-            Desired::new(&Blueprint::new(&spec, &Spans::none(), UserObjects::new()).unwrap(), Selection::all());
-        let groups = Groups { members, sizes: [("w".to_owned(), size)].into() };
+            Desired::new(&Blueprint::new(&spec, &Spans::none(), UserObjects::new()).unwrap(), PhaseSelection::all());
+        let groups = ScalingGroups { members, sizes: [("w".to_owned(), size)].into() };
         let describe = |member: &GroupMember| match member.action {
             MemberAction::Keep => None,
             MemberAction::Replace(_) => Some(format!("replace {}", member.name())),
@@ -231,8 +237,8 @@ mod tests {
 
     #[test]
     fn members_of_another_version_template_or_pool_go_and_the_dead_go_first() {
-        let outdated = Member { is_outdated: true, ..member("never-joined", "w") };
-        let detached = Member { is_detached: true, ..member("z-detached", "w") };
+        let outdated = ScalingGroupMember { is_outdated: true, ..member("never-joined", "w") };
+        let detached = ScalingGroupMember { is_detached: true, ..member("z-detached", "w") };
         let members = vec![member("old", "w"), member("good", "w"), outdated, detached, member("orphan", "gone")];
         let versions = [("old", "v1.33.4"), ("good", "v1.34.3"), ("z-detached", "v1.34.3"), ("orphan", "v1.34.3")];
         let objects = versions.map(|(name, version)| object(name, version, "True")).into();

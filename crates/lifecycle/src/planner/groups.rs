@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use keelyard_engine::{Action, Change};
-use keelyard_protocol::{Layer, Phase};
+use keelyard_protocol::{Phase, PhaseLayer};
 use keelyard_spec::{Pool, Role};
 
 use super::batches::{cordon_together, refuse_to_exceed};
 use super::context::{PlanContext, UpgradeState, owned_names};
 use super::schedule::Schedule;
 use super::{eviction, zones};
-use crate::describe::some_of;
+use crate::describe::abbreviate_list;
 use crate::plan::{Checkpoint, OnFailure, RollBatch, Sequence};
 use crate::snapshot::{GroupMember, MachineKind, MemberAction};
 use crate::step::{ConfigureMode, Step, WaitCondition};
@@ -17,7 +17,7 @@ use crate::step::{ConfigureMode, Step, WaitCondition};
 /// Updates what the join service gives new members.
 /// This follows the API servers' upgrade, because no kubelet may be newer than they are.
 pub fn update_join_service(cx: &PlanContext, schedule: &mut Schedule) {
-    let phases = cx.layers(&[Layer::JoinService]);
+    let phases = cx.layers(&[PhaseLayer::JoinService]);
     let is_renewed = cx.active_control_plane().any(|node| schedule.needs(node, phases));
     let renew = |node| Sequence::of(schedule.configure_if_needed(node, phases, ConfigureMode::Start));
     let sequences = cx.active_control_plane().map(renew).collect();
@@ -123,7 +123,7 @@ fn size_without_surplus(cx: &PlanContext, pool: &Pool) -> usize {
 }
 
 fn title(verb: &str, members: &[&GroupMember]) -> String {
-    format!("{verb} {}", some_of(&members.iter().map(|member| member.name()).collect::<Vec<_>>()))
+    format!("{verb} {}", abbreviate_list(&members.iter().map(|member| member.name()).collect::<Vec<_>>()))
 }
 
 /// Of each batch, `maxSurge` members get their successors before the drain, and `maxUnavailable` after it.
@@ -169,8 +169,8 @@ fn list(schedule: &mut Schedule, member: &GroupMember) {
         MemberAction::Replace(field) => (Action::Replace, vec![field.clone()]),
         MemberAction::Remove | MemberAction::Keep => (Action::Delete, Vec::new()),
     };
-    let disturbs = vec![member.name().to_owned()];
-    schedule.list([Change { fields, disturbs, ..Change::new(action, "Node", member.name()) }]);
+    let disrupted_nodes = vec![member.name().to_owned()];
+    schedule.list([Change { fields, disrupted_nodes, ..Change::new(action, "Node", member.name()) }]);
 }
 
 fn detach(member: &GroupMember) -> Option<Step> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_kube::node;
-use keelyard_protocol::{Layer, Phase, Selection, Trait, etcd as member};
+use keelyard_protocol::{Phase, PhaseLayer, PhaseSelection, PhaseTrait, etcd as member};
 
 use super::batches::{Budgets, NodeBatch, cordon_together};
 use super::context::{PlanContext, UpgradeState, names, owned_names};
@@ -15,8 +15,8 @@ use crate::record::NodeStage;
 use crate::snapshot::NodeSnapshot;
 use crate::step::{ConfigureMode, RecordChange, Step, WaitCondition};
 
-fn all_phases(cx: &PlanContext) -> Selection {
-    cx.layers(&[Layer::Runtime, Layer::Credentials, Layer::Kubelet, Layer::NodeServices])
+fn all_phases(cx: &PlanContext) -> PhaseSelection {
+    cx.layers(&[PhaseLayer::Runtime, PhaseLayer::Credentials, PhaseLayer::Kubelet, PhaseLayer::NodeServices])
 }
 
 pub fn roll_failure_advice(node: &NodeSnapshot) -> String {
@@ -30,7 +30,7 @@ pub fn roll_failure_advice(node: &NodeSnapshot) -> String {
 /// Sets up new nodes, and applies the changes that restart nothing on the others.
 pub fn start(cx: &PlanContext, schedule: &mut Schedule) {
     let phases = all_phases(cx);
-    let restarting = cx.layers(&[Layer::Runtime, Layer::Kubelet]);
+    let restarting = cx.layers(&[PhaseLayer::Runtime, PhaseLayer::Kubelet]);
     let is_due = |node: &&NodeSnapshot| {
         let is_new = node.record.stage == NodeStage::Joining || node.facts().is_some_and(|facts| !facts.has_kubelet);
         let is_non_disruptive = cx.rolls() && !schedule.is_disrupted_by(node, restarting);
@@ -42,9 +42,9 @@ pub fn start(cx: &PlanContext, schedule: &mut Schedule) {
 
     let mut sequences = Vec::new();
     for node in &due {
-        let starts_kubelet = schedule.needs(node, cx.layers(&[Layer::Kubelet]));
+        let starts_kubelet = schedule.needs(node, cx.layers(&[PhaseLayer::Kubelet]));
         let mut steps = vec![schedule.configure(node, phases, ConfigureMode::Start)];
-        if starts_kubelet && cx.desired.phases.covers_trait(Trait::NeededForNodes) {
+        if starts_kubelet && cx.desired.phases.covers_trait(PhaseTrait::NeededForNodes) {
             steps.push(WaitCondition::Kubelet { node: node.name().to_owned() }.awaited());
         }
         sequences.push(Sequence::of(steps));
@@ -60,7 +60,7 @@ pub fn start(cx: &PlanContext, schedule: &mut Schedule) {
 /// Records these nodes as joined. From then on they may run pods, so their kubelets are restarted only in a roll.
 pub fn mark_as_joined<'a>(cx: &PlanContext, set_up: impl Iterator<Item = &'a NodeSnapshot>) -> Option<Step> {
     let nodes = owned_names(set_up.filter(|node| node.record.stage == NodeStage::Joining));
-    let is_due = !nodes.is_empty() && cx.desired.phases.covers_trait(Trait::NeededForNodes);
+    let is_due = !nodes.is_empty() && cx.desired.phases.covers_trait(PhaseTrait::NeededForNodes);
     is_due.then_some(Step::Save(RecordChange::SetStage { nodes, stage: NodeStage::Joined }))
 }
 
@@ -140,12 +140,13 @@ fn is_serving(cx: &PlanContext, schedule: &Schedule, node: &NodeSnapshot) -> boo
 
 /// Whether keelyard took the node out of service for a change that did not follow, and this command puts it back.
 fn is_uncordoned_now(cx: &PlanContext, node: &NodeSnapshot) -> bool {
-    cx.intent.applies_spec() && cx.snapshot.node_object(node.name()).is_some_and(node::is_withdrawn_by_keelyard)
+    cx.intent.applies_spec()
+        && cx.snapshot.node_object(node.name()).is_some_and(node::is_cordoned_or_excluded_by_keelyard)
 }
 
 /// Whether a kubelet that may run pods gets another version.
 fn changes_version(cx: &PlanContext, schedule: &Schedule, node: &NodeSnapshot) -> bool {
-    let kubelet = cx.layers(&[Layer::Kubelet]);
+    let kubelet = cx.layers(&[PhaseLayer::Kubelet]);
     if !cx.intent.applies_spec() || kubelet.is_empty() || node.record.stage == NodeStage::Joining {
         return false;
     }
@@ -248,7 +249,7 @@ fn plan_node(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot) -> 
     let others_serve = cx.active_control_plane().any(|other| other.name() != node.name());
     let stops_api_server = is_upgraded && node.is_control_plane() && others_serve;
     if stops_api_server {
-        steps.push(etcd::guard(cx, schedule, node, member::Change::Stop, node)?);
+        steps.push(etcd::guard(cx, schedule, node, member::MemberChange::Stop, node)?);
         steps.push(Step::StopApiServer { node: name() });
     }
     steps.extend(restart);

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::context::PlanContext;
 use super::schedule::Schedule;
-use crate::describe::some_of;
+use crate::describe::abbreviate_list;
 use crate::intent::Intent;
 use crate::refuse;
 use crate::snapshot::{MemberAction, NodeAction, NodeSnapshot};
@@ -16,7 +16,10 @@ pub fn require_possible(cx: &PlanContext, schedule: &mut Schedule) -> Result<()>
     for (pool, cause) in &cx.snapshot.machines.survey.cannot_launch {
         let replaced = replaced_in(cx, pool);
         if !replaced.is_empty() && !is_restore {
-            refuse!("{} cannot be replaced, since pool {pool} can get no new machine: {cause}", some_of(&replaced));
+            refuse!(
+                "{} cannot be replaced, since pool {pool} can get no new machine: {cause}",
+                abbreviate_list(&replaced)
+            );
         }
         schedule.warn(format!("pool {pool} can get no new machine: {cause}"));
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use keelyard_engine::{Action, Change, FieldChange, diff};
 use keelyard_kube::{Node, node};
 use keelyard_model::cloud::TERMINATION_HANDLER;
-use keelyard_protocol::{Layer, Phase, Trait};
+use keelyard_protocol::{Phase, PhaseLayer, PhaseTrait};
 use keelyard_provider::is_placeholder;
 use serde_json::json;
 
@@ -76,7 +76,7 @@ pub fn begin(cx: &PlanContext, schedule: &mut Schedule) {
     // A new machine must also be seen to match the spec before the next one is replaced.
     let survey = &cx.snapshot.machines.survey;
     let may_be_stale = !survey.unreachable.is_empty() || !survey.outdated.is_empty();
-    let lacks_addresses = survey.places.iter().any(|place| is_placeholder(place.address));
+    let lacks_addresses = survey.node_endpoints.iter().any(|place| is_placeholder(place.address));
     let needs_survey = may_start_removed_nodes || may_fail_to_start || may_be_stale || lacks_addresses;
     schedule.observe(Checkpoint::MachinesRunning { started: owned_names(starting), needs_survey });
 }
@@ -170,7 +170,8 @@ fn provider_changes(cx: &PlanContext, ensured: &[&NodeSnapshot]) -> Vec<Change> 
         return survey.changes.clone();
     }
     let ensured: BTreeSet<_> = ensured.iter().map(|node| node.name()).collect();
-    let others = survey.places.iter().map(|place| place.node.name.as_str()).filter(|name| !ensured.contains(name));
+    let others =
+        survey.node_endpoints.iter().map(|place| place.node.name.as_str()).filter(|name| !ensured.contains(name));
     let others: BTreeSet<_> = others.collect();
     let is_created = |change: &&Change| change.action != Action::Delete && !others.contains(change.name.as_str());
     survey.changes.iter().filter(is_created).cloned().collect()
@@ -233,8 +234,8 @@ pub fn upload(cx: &PlanContext, schedule: &mut Schedule) {
 
 /// Makes the changes that interrupt no pod, on every node at once.
 pub fn configure(cx: &PlanContext, schedule: &mut Schedule) {
-    let runtime = cx.layers(&[Layer::Runtime]);
-    let machine = cx.layers(&[Layer::Preflight, Layer::Machine]);
+    let runtime = cx.layers(&[PhaseLayer::Runtime]);
+    let machine = cx.layers(&[PhaseLayer::Preflight, PhaseLayer::Machine]);
     let mut sequences = Vec::new();
     for node in &cx.active {
         let phases = if repair::awaits_repair(cx, node) {
@@ -250,8 +251,8 @@ pub fn configure(cx: &PlanContext, schedule: &mut Schedule) {
     }
     // A node that is being removed must accept connections from its replacement, and its DaemonSet pods must keep
     // working.
-    let until_gone = cx.desired.phases.with_trait(Trait::FollowsMembership);
-    let until_terminated = cx.desired.phases.with_trait(Trait::KeepsOutdatedNodeWorking);
+    let until_gone = cx.desired.phases.with_trait(PhaseTrait::FollowsMembership);
+    let until_terminated = cx.desired.phases.with_trait(PhaseTrait::KeepsOutdatedNodeWorking);
     for node in nodes_being_removed(cx) {
         let phases = if node.action == NodeAction::Terminate { until_terminated } else { until_gone };
         let step = schedule.configure_if_needed(node, phases, ConfigureMode::Start);

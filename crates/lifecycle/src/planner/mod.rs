@@ -146,7 +146,7 @@ fn delete(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
         schedule.warn("the nodes that keelyard has not taken over yet are not wiped, and keep running as kubeadm's");
     }
     let backups = &spec.backups.to;
-    let backups_are_on_the_disks = matches!(backups, keelyard_spec::Location::Folder(_));
+    let backups_are_on_the_disks = matches!(backups, keelyard_spec::Location::Directory(_));
     if cx.snapshot.stored.initialized && spec.provider.kind().is_cloud() && backups_are_on_the_disks {
         schedule
             .warn(format!("the backups in {backups} go with the machines' disks; `keelyard backup` makes one here"));

@@ -6,14 +6,14 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use keelyard_engine::{Action, Change, diff};
 use keelyard_kube::{Node, Taint, node};
-use keelyard_model::cloud::UNINITIALIZED;
-use keelyard_model::{CONTROL_PLANE_LABEL, Guest, PoolPlan};
-use keelyard_protocol::{CONTAINERD_SOCKET, Phase, Selection};
+use keelyard_model::cloud::UNINITIALIZED_TAINT;
+use keelyard_model::{CONTROL_PLANE_LABEL, PoolPlan, UnmanagedNode};
+use keelyard_protocol::{CONTAINERD_SOCKET, Phase, PhaseSelection};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::intent::Desired;
-use crate::record::{NodeRecord, Record};
+use crate::record::{ClusterRecord, NodeRecord};
 use crate::refuse;
 use crate::snapshot::{NodeObjects, NodeSnapshot};
 
@@ -52,13 +52,13 @@ fn belongs_to(object: &Node, record: &NodeRecord) -> bool {
 }
 
 /// The Nodes that `kubeadm join` added.
-pub fn unmanaged_nodes(objects: &NodeObjects, record: &Record) -> Vec<Guest> {
+pub fn unmanaged_nodes(objects: &NodeObjects, record: &ClusterRecord) -> Vec<UnmanagedNode> {
     let is_foreign = |object: &&Node| {
         !is_managed(object) && !record.node(node::name(object)).is_some_and(|known| belongs_to(object, known))
     };
     let describe = |object: &Node| {
         let pod_range = node::pod_cidr(object).and_then(|range| range.parse().ok());
-        Some(Guest { address: node::internal_address(object)?, pod_range })
+        Some(UnmanagedNode { address: node::internal_address(object)?, pod_range })
     };
     objects.values().filter(is_foreign).filter_map(describe).collect()
 }
@@ -109,7 +109,7 @@ pub fn node_object_change(
     let mut change =
         Change { fields: diff(&summary(live), &summary(&wanted)), ..Change::new(Action::Update, "Node", name) };
     if taints(&wanted).iter().any(|taint| taint.effect == "NoExecute" && !taints(live).contains(taint)) {
-        change.disturbs.push(name.to_owned());
+        change.disrupted_nodes.push(name.to_owned());
     }
     Ok(Some((change, wanted)))
 }
@@ -136,19 +136,24 @@ fn new_object(desired: &Desired, node: &NodeSnapshot) -> Result<Node> {
 }
 
 fn uninitialized_taint() -> Taint {
-    Taint { key: UNINITIALIZED.into(), value: Some("true".into()), effect: "NoSchedule".into(), ..Taint::default() }
+    Taint {
+        key: UNINITIALIZED_TAINT.into(),
+        value: Some("true".into()),
+        effect: "NoSchedule".into(),
+        ..Taint::default()
+    }
 }
 
 /// The patch that the join service puts on the Nodes of this pool.
 pub fn labels_and_taints_of_member(pool: &PoolPlan) -> Value {
     let mut object = Node::default();
     object.spec.get_or_insert_default().taints = Some(vec![uninitialized_taint()]);
-    let object = with_labels_and_taints(object, pool, Some(CONTAINERD_SOCKET), Selection::all());
+    let object = with_labels_and_taints(object, pool, Some(CONTAINERD_SOCKET), PhaseSelection::all());
     json!({"metadata": object.metadata, "spec": {"taints": taints(&object)}})
 }
 
 /// Returns the object with the labels, taints and annotations of these phases.
-fn with_labels_and_taints(mut object: Node, pool: &PoolPlan, cri_socket: Option<&str>, phases: Selection) -> Node {
+fn with_labels_and_taints(mut object: Node, pool: &PoolPlan, cri_socket: Option<&str>, phases: PhaseSelection) -> Node {
     let marks_role = phases.has(Phase::MarkControlPlane);
     let registers = phases.has(Phase::RegisterNode);
     let is_due = |key: &str| if key.split(':').next() == Some(CONTROL_PLANE_LABEL) { marks_role } else { registers };
@@ -222,7 +227,7 @@ mod tests {
 
     #[test]
     fn labels_and_taints_follow_the_pool_and_those_of_others_stay() {
-        let all = Selection::all();
+        let all = PhaseSelection::all();
         let first = pool(&[("tier", "db"), ("old", "x")], &["db=yes:NoSchedule", "old:NoExecute"]);
         let mut live = with_labels_and_taints(Node::default(), &first, None, all);
         live.metadata.labels.as_mut().unwrap().insert("theirs".into(), "1".into());
@@ -242,8 +247,12 @@ mod tests {
         let control =
             pool(&[(CONTROL_PLANE_LABEL, ""), ("tier", "db")], &[&format!("{CONTROL_PLANE_LABEL}:NoSchedule")]);
         let result = |phase| {
-            let created =
-                with_labels_and_taints(Node::default(), &control, Some("unix:///a"), Selection::all().only(&[phase]));
+            let created = with_labels_and_taints(
+                Node::default(),
+                &control,
+                Some("unix:///a"),
+                PhaseSelection::all().only(&[phase]),
+            );
             let has_tier = created.metadata.labels.as_ref().unwrap().contains_key("tier");
             (has_tier, is_control_plane(&created), taints(&created).len(), annotation(&created, CRI_SOCKET).is_some())
         };
@@ -270,7 +279,8 @@ mod tests {
         let object: Node = serde_json::from_str(stored).unwrap();
         let managed: ManagedMetadata = serde_json::from_str(annotation(&object, MANAGED).unwrap()).unwrap();
         assert!(!managed.labels.is_empty());
-        let labels = with_labels_and_taints(object, &pool(&[], &[]), None, Selection::all()).metadata.labels.unwrap();
+        let labels =
+            with_labels_and_taints(object, &pool(&[], &[]), None, PhaseSelection::all()).metadata.labels.unwrap();
         assert!(labels.contains_key("kubernetes.io/hostname"));
         assert!(managed.labels.iter().all(|key| !labels.contains_key(key)));
     }
@@ -280,7 +290,7 @@ mod tests {
         let managed = r#"{"labels":["tier"],"taints":[],"version":1}"#;
         let expected = json!({
             "metadata": {"labels": {"tier": "db"}, "annotations": {MANAGED: managed, CRI_SOCKET: CONTAINERD_SOCKET}},
-            "spec": {"taints": [{"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}]},
+            "spec": {"taints": [{"key": UNINITIALIZED_TAINT, "value": "true", "effect": "NoSchedule"}]},
         });
         assert_eq!(labels_and_taints_of_member(&pool(&[("tier", "db")], &[])), expected);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_kube::node;
-use keelyard_protocol::{Layer, Phase};
+use keelyard_protocol::{Phase, PhaseLayer};
 
 use super::context::{PlanContext, UpgradeState, owned_names};
 use super::node_object::{self, node_object_change};
@@ -19,7 +19,7 @@ use crate::step::Step;
 /// An unreachable webhook blocks every other write, so the webhooks that the spec changes or drops are handled first.
 pub fn webhooks(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let may_change = cx.object_changes().is_none_or(|objects| objects.changes_webhooks);
-    let updates = may_change && cx.intent.applies_spec() && !cx.layers(&[Layer::Addons]).is_empty();
+    let updates = may_change && cx.intent.applies_spec() && !cx.layers(&[PhaseLayer::Addons]).is_empty();
     if updates {
         schedule.run([Step::UpdateWebhooks]);
     }

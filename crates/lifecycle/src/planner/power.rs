@@ -21,7 +21,7 @@ pub fn stop(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let running: Vec<_> = cx.snapshot.nodes.iter().filter(|node| !is_stopped(cx, node)).collect();
     let change = |node: &&NodeSnapshot| Change {
         fields: vec![FieldChange::new("state", "running", "stopped")],
-        disturbs: vec![node.name().to_owned()],
+        disrupted_nodes: vec![node.name().to_owned()],
         ..Change::new(Action::Update, MACHINE, node.name())
     };
     schedule.list(running.iter().map(change));
@@ -41,7 +41,7 @@ pub fn nodes_to_restart<'a>(cx: &PlanContext, nodes: &[&'a NodeSnapshot]) -> Vec
     }
     let updates = || machines.survey.changes.iter().filter(|change| change.action == Action::Update);
     let is_disturbed =
-        |node: &&NodeSnapshot| updates().any(|change| change.disturbs.iter().any(|name| name == node.name()));
+        |node: &&NodeSnapshot| updates().any(|change| change.disrupted_nodes.iter().any(|name| name == node.name()));
     nodes.iter().copied().filter(|node| !is_stopped(cx, node)).filter(is_disturbed).collect()
 }
 

@@ -6,19 +6,19 @@ use anyhow::{Result, bail};
 use ipnet::Ipv4Net;
 use keelyard_kube::node;
 use keelyard_protocol::Phase;
-use keelyard_provider::Place;
+use keelyard_provider::NodeEndpoint;
 use keelyard_spec::Role;
 
 use super::context::{PlanContext, UpgradeState};
 use super::node_object;
 use crate::intent::{Desired, Intent};
 use crate::plan::{Checkpoint, RunProgress};
-use crate::record::{NodeRecord, NodeStage, Record};
+use crate::record::{ClusterRecord, NodeRecord, NodeStage};
 use crate::refuse;
 use crate::snapshot::{MachineKind, MachineState, Machines, NodeAction, NodeObjects, NodeSnapshot};
 
 /// Checks the preconditions that need only the spec and the stored record.
-pub fn check_preconditions(desired: &Desired, intent: &Intent, stored: &Record) -> Result<()> {
+pub fn check_preconditions(desired: &Desired, intent: &Intent, stored: &ClusterRecord) -> Result<()> {
     let name = &desired.spec.name;
     super::takeover::check_preconditions(desired, intent, stored)?;
     if matches!(intent, Intent::Restore { .. }) {
@@ -54,18 +54,18 @@ pub fn check_preconditions(desired: &Desired, intent: &Intent, stored: &Record) 
 pub fn target(
     desired: &Desired,
     intent: &Intent,
-    stored: &Record,
+    stored: &ClusterRecord,
     machines: &Machines,
     objects: Option<&NodeObjects>,
     progress: &RunProgress,
-) -> Result<Record> {
+) -> Result<ClusterRecord> {
     let mut record = stored.clone();
     if let Some(objects) = objects
         && record.allows_unmanaged_nodes
     {
         record.unmanaged_nodes = node_object::unmanaged_nodes(objects, stored);
     }
-    let mut places = machines.survey.places.clone();
+    let mut places = machines.survey.node_endpoints.clone();
     if intent.applies_spec() {
         record_attempt(&mut record, desired, machines);
     } else {
@@ -106,7 +106,7 @@ pub fn target(
     Ok(record)
 }
 
-fn record_attempt(record: &mut Record, desired: &Desired, machines: &Machines) {
+fn record_attempt(record: &mut ClusterRecord, desired: &Desired, machines: &Machines) {
     record.addon_flows.clone_from(&desired.addon_flows);
     let mut spec = desired.spec.clone();
     spec.network.node_cidr = spec.network.node_cidr.or(record.spec.network.node_cidr).or(machines.survey.node_cidr);
@@ -126,7 +126,7 @@ fn record_attempt(record: &mut Record, desired: &Desired, machines: &Machines) {
 }
 
 /// A restore replaces etcd's data, so it cancels every unfinished operation on the old data.
-fn begin_restore(record: &mut Record, desired: &Desired, places: &[Place]) {
+fn begin_restore(record: &mut ClusterRecord, desired: &Desired, places: &[NodeEndpoint]) {
     record.restoring = true;
     record.recovering = false;
     record.upgrade = None;
@@ -151,7 +151,8 @@ pub(super) fn require_feasible(cx: &PlanContext) -> Result<()> {
         require_same_control_plane(cx)?;
     }
     let survey = &cx.snapshot.machines.survey;
-    let control_plane: Vec<_> = survey.places.iter().filter(|place| place.node.role == Role::ControlPlane).collect();
+    let control_plane: Vec<_> =
+        survey.node_endpoints.iter().filter(|place| place.node.role == Role::ControlPlane).collect();
     if let [only] = control_plane[..]
         && survey.outdated.contains(&only.node.name)
     {

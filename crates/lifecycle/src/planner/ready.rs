@@ -4,7 +4,7 @@
 use anyhow::Result;
 use keelyard_engine::Action;
 use keelyard_kube::node;
-use keelyard_protocol::{Layer, Phase, Trait};
+use keelyard_protocol::{Phase, PhaseLayer, PhaseTrait};
 
 use super::batches::{Budgets, NodeBatch};
 use super::context::{PlanContext, UpgradeState, owned_names};
@@ -53,7 +53,7 @@ pub fn finish_run(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
 fn await_ready(cx: &PlanContext, schedule: &mut Schedule) -> Result<PlanOutcome> {
     let phases = cx.desired.phases;
     let not_ready = |why: &str| Ok(PlanOutcome::NotReady(why.to_owned()));
-    if !phases.covers_trait(Trait::NeededForNodes) {
+    if !phases.covers_trait(PhaseTrait::NeededForNodes) {
         return not_ready(PHASES_LEFT_OUT);
     }
     let has_changed = schedule.has_changes() || !cx.progress.is_empty();
@@ -76,7 +76,7 @@ fn await_ready(cx: &PlanContext, schedule: &mut Schedule) -> Result<PlanOutcome>
         schedule.in_parallel(None, vec![wait.on_failure(OnFailure::StopWith(advice.to_owned()))]);
     }
 
-    if !phases.covers_trait(Trait::NeededForPods) {
+    if !phases.covers_trait(PhaseTrait::NeededForPods) {
         return not_ready(PHASES_LEFT_OUT);
     }
     let is_ready = |node: &NodeSnapshot| cx.snapshot.node_object(node.name()).is_some_and(node::is_ready);
@@ -132,7 +132,7 @@ fn await_ready(cx: &PlanContext, schedule: &mut Schedule) -> Result<PlanOutcome>
 
 /// Whether the run fully configures every node that state records.
 fn reaches_every_recorded_node(cx: &PlanContext) -> bool {
-    cx.desired.phases.covers_trait(Trait::RunsOnNode) && cx.skipped_nodes.iter().all(|(node, _)| node.is_in_group)
+    cx.desired.phases.covers_trait(PhaseTrait::RunsOnNode) && cx.skipped_nodes.iter().all(|(node, _)| node.is_in_group)
 }
 
 fn record_finished_work(cx: &PlanContext, schedule: &mut Schedule) {
@@ -149,7 +149,7 @@ fn record_finished_work(cx: &PlanContext, schedule: &mut Schedule) {
 
 /// Removes the binaries and images of previous versions, once nothing can still need them.
 fn remove_unused_artifacts(cx: &PlanContext, schedule: &mut Schedule) {
-    let phases = cx.layers(&[Layer::Tidy]);
+    let phases = cx.layers(&[PhaseLayer::Tidy]);
     if !cx.intent.applies_spec() || !reaches_every_recorded_node(cx) || !schedule.ends_ready() || phases.is_empty() {
         return;
     }
@@ -158,7 +158,8 @@ fn remove_unused_artifacts(cx: &PlanContext, schedule: &mut Schedule) {
     let earlier_rounds_changed_nodes = !cx.progress.all().iter().all(is_machine_start);
     let mut sequences = Vec::new();
     for node in cx.active.iter().filter(|node| node.facts().is_some_and(|facts| facts.has_kubelet)) {
-        let has_new_binaries = schedule.configured_on(node).intersects(cx.layers(&[Layer::Machine, Layer::Kubelet]));
+        let has_new_binaries =
+            schedule.configured_on(node).intersects(cx.layers(&[PhaseLayer::Machine, PhaseLayer::Kubelet]));
         if has_new_binaries || earlier_rounds_changed_nodes || schedule.needs(node, phases) {
             sequences.push(Sequence::of([schedule.configure(node, phases, ConfigureMode::Start)]));
         }

@@ -142,7 +142,7 @@ fn triage<'a>(
         {
             refuse!("{why}, so it cannot be rebooted; `keelyard apply` repairs what it can");
         }
-        let is_cordoned = cx.snapshot.node_object(name).is_some_and(node::is_withdrawn_by_keelyard);
+        let is_cordoned = cx.snapshot.node_object(name).is_some_and(node::is_cordoned_or_excluded_by_keelyard);
         let is_unhealthy = is_unhealthy(cx, node);
         let why_down = match obstacle {
             Some(why) => why,
@@ -217,7 +217,7 @@ fn reboot_batch(cx: &PlanContext, schedule: &mut Schedule, batch: &NodeBatch) ->
         let mut steps = Vec::new();
         if cx.has_several_nodes() {
             let is_kubelet_alive = node.facts().is_some_and(|facts| facts.kubelet_healthy)
-                && !cx.snapshot.node_object(node.name()).is_some_and(node::is_silent);
+                && !cx.snapshot.node_object(node.name()).is_some_and(node::is_ready_unknown);
             steps.extend(eviction::before_reboot(cx, node.name(), is_kubelet_alive));
         }
         if node.is_control_plane() && cx.snapshot.control_plane().count() > 1 {
@@ -235,7 +235,7 @@ fn reboot_batch(cx: &PlanContext, schedule: &mut Schedule, batch: &NodeBatch) ->
 }
 
 fn guard_quorum(cx: &PlanContext, schedule: &Schedule, node: &NodeSnapshot) -> Result<Step> {
-    etcd::guard(cx, schedule, node, member::Change::Stop, cx.pick_etcd_member(Some(node))?)
+    etcd::guard(cx, schedule, node, member::MemberChange::Stop, cx.pick_etcd_member(Some(node))?)
 }
 
 fn reboot_and_await(cx: &PlanContext, node: &NodeSnapshot, boot_id: &str) -> Vec<Step> {
@@ -311,7 +311,7 @@ fn finish_run(cx: &PlanContext, schedule: &mut Schedule, down: &[&NodeSnapshot],
 fn list(schedule: &mut Schedule, node: &NodeSnapshot) {
     schedule.list([Change {
         fields: vec![FieldChange::new("boot", "this one", "a new one")],
-        disturbs: vec![node.name().to_owned()],
+        disrupted_nodes: vec![node.name().to_owned()],
         ..Change::new(Action::Update, "machine", node.name())
     }]);
 }

@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use keelyard_engine::{Action, Change};
-use keelyard_protocol::{Layer, Phase, Trait};
+use keelyard_protocol::{Phase, PhaseLayer, PhaseTrait};
 
 use super::context::{PlanContext, names, owned_names};
 use super::schedule::Schedule;
@@ -58,9 +58,10 @@ pub fn restore(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let early = cx.snapshot.control_plane().filter(stops_first).map(|node| Sequence::of([set_aside(node)]));
     schedule.in_parallel(None, early.collect());
 
-    let on_node = cx.desired.phases.with_trait(Trait::RunsOnNode);
-    let below =
-        on_node.minus(cx.layers(&[Layer::StaticPods, Layer::JoinService, Layer::Tidy])).without(&[Phase::Backups]);
+    let on_node = cx.desired.phases.with_trait(PhaseTrait::RunsOnNode);
+    let below = on_node
+        .minus(cx.layers(&[PhaseLayer::StaticPods, PhaseLayer::JoinService, PhaseLayer::Tidy]))
+        .without(&[Phase::Backups]);
     let prepare = |node| Sequence::of([schedule.configure(node, below, ConfigureMode::Start), set_aside(node)]);
     let sequences = cx.active_control_plane().map(prepare).collect();
     schedule.in_parallel(None, sequences);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelyard_engine::{Action, Change};
 use keelyard_kube::node;
-use keelyard_protocol::{Layer, Phase, Trait, etcd as member};
+use keelyard_protocol::{Phase, PhaseLayer, PhaseTrait, etcd as member};
 
 use super::batches::cordon_together;
 use super::context::{PlanContext, names, owned_names};
@@ -39,7 +39,8 @@ pub fn require_replaceable(cx: &PlanContext, name: &str) -> Result<()> {
     let others_are_stopped = cx.active_control_plane().any(|other| matches!(other.machine, MachineState::Absent));
     if let Some(health) = cx.snapshot.etcd()
         && !others_are_stopped
-        && let Err(refusal) = etcd::check_quorum(&health.membership, node.record.place.address, member::Change::Remove)
+        && let Err(refusal) =
+            etcd::check_quorum(&health.membership, node.record.place.address, member::MemberChange::Remove)
     {
         refuse!("{refusal}");
     }
@@ -69,7 +70,7 @@ pub fn rebuild(cx: &PlanContext, schedule: &mut Schedule, nodes: &[&NodeSnapshot
     }
     schedule.observe(Checkpoint::Wiped(all()));
 
-    let phases = cx.desired.phases.with_trait(Trait::RunsOnNode).minus(cx.layers(&[Layer::Tidy]));
+    let phases = cx.desired.phases.with_trait(PhaseTrait::RunsOnNode).minus(cx.layers(&[PhaseLayer::Tidy]));
     let mut forecast = vec![Step::EnsureMachines { nodes: all() }];
     for node in nodes {
         let name = || node.name().to_owned();
@@ -115,7 +116,7 @@ fn remove(cx: &PlanContext, schedule: &mut Schedule, is_due: impl Fn(&NodeSnapsh
     volumes::renew_claims(cx, schedule, &leaving);
 
     // The join service hands out the API servers' addresses, and a backup holds the nodes' pod ranges.
-    let on_workers = cx.desired.phases.with_trait(Trait::FollowsMembership);
+    let on_workers = cx.desired.phases.with_trait(PhaseTrait::FollowsMembership);
     let on_control_plane = on_workers.union(cx.desired.phases.only(&[Phase::JoinService, Phase::Backups]));
     let mut sequences = Vec::new();
     for node in &cx.active {
@@ -128,7 +129,7 @@ fn remove(cx: &PlanContext, schedule: &mut Schedule, is_due: impl Fn(&NodeSnapsh
 
 pub fn list(schedule: &mut Schedule, node: &NodeSnapshot, action: Action) {
     let name = node.name();
-    schedule.list([Change { disturbs: vec![name.to_owned()], ..Change::new(action, "Node", name) }]);
+    schedule.list([Change { disrupted_nodes: vec![name.to_owned()], ..Change::new(action, "Node", name) }]);
     if node.is_control_plane() {
         schedule.list([Change::new(action, "etcd-member", name)]);
     }
@@ -144,7 +145,7 @@ fn evict(cx: &PlanContext, schedule: &mut Schedule, nodes: &[&NodeSnapshot], via
     for node in nodes {
         let mut steps = Vec::new();
         if node.is_control_plane() {
-            steps.push(etcd::guard(cx, schedule, node, member::Change::Remove, via)?);
+            steps.push(etcd::guard(cx, schedule, node, member::MemberChange::Remove, via)?);
         }
         steps.extend(eviction::before_termination(cx, node.name(), is_serving(cx, node)));
         steps.extend(volumes::check_before_wipe(cx, node));

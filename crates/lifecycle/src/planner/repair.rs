@@ -1,7 +1,7 @@
 //! Repairs nodes that are down, from the bottom up: runtime, kubelet, static pods. Each node gets one attempt.
 
 use anyhow::{Result, bail};
-use keelyard_protocol::{Layer, Phase};
+use keelyard_protocol::{Phase, PhaseLayer};
 
 use super::context::{PlanContext, UpgradeState, names, owned_names};
 use super::schedule::Schedule;
@@ -53,7 +53,7 @@ fn repair_member(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot,
     let may_upgrade = cx.outdated_api_servers().next().is_none();
     let mut steps = Vec::from_iter(guard);
     steps.extend(repair_kubelet(cx, schedule, node, may_upgrade));
-    let static_pods = cx.layers(&[Layer::StaticPods]);
+    let static_pods = cx.layers(&[PhaseLayer::StaticPods]);
     if !static_pods.is_empty() {
         steps.push(schedule.configure(node, static_pods, ConfigureMode::Roll));
     }
@@ -71,12 +71,12 @@ fn repair_member(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot,
 
 /// Repairs the credentials, the runtime and kubelet. A kubelet that must not be upgraded yet is only restarted.
 fn repair_kubelet(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot, may_upgrade: bool) -> Vec<Step> {
-    let credentials = schedule.configure_if_needed(node, cx.layers(&[Layer::Credentials]), ConfigureMode::Start);
+    let credentials = schedule.configure_if_needed(node, cx.layers(&[PhaseLayer::Credentials]), ConfigureMode::Start);
     let mut steps = Vec::from_iter(credentials);
     let Some(facts) = node.facts() else { return steps };
     // A healthy kubelet gets its new version in the roll, after a drain.
     let may_configure = facts.has_wanted_kubelet || may_upgrade && !facts.kubelet_healthy;
-    let phases = cx.layers(&[Layer::Runtime, Layer::Kubelet]);
+    let phases = cx.layers(&[PhaseLayer::Runtime, PhaseLayer::Kubelet]);
     let images = cx.desired.phases.only(&[Phase::Images]);
     if may_configure && schedule.needs(node, phases) {
         steps.push(schedule.configure(node, phases.union(images), ConfigureMode::Roll));

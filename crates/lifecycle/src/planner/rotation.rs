@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use keelyard_engine::{Action, Change};
-use keelyard_protocol::Layer;
+use keelyard_protocol::PhaseLayer;
 
 use super::context::PlanContext;
 use super::schedule::Schedule;
@@ -19,7 +19,7 @@ pub fn require_no_other_changes(cx: &PlanContext) -> Result<()> {
     if stored.upgrade.is_none() && stored.attempted_spec.is_none() {
         return Ok(());
     }
-    let settings = cx.layers(&[Layer::Machine, Layer::Runtime, Layer::StaticPods, Layer::Kubelet]);
+    let settings = cx.layers(&[PhaseLayer::Machine, PhaseLayer::Runtime, PhaseLayer::StaticPods, PhaseLayer::Kubelet]);
     let has_other_settings = |node: &&&NodeSnapshot| {
         let Some(inspection) = node.inspection() else { return false };
         let differs =
@@ -83,7 +83,7 @@ pub fn advance(cx: &PlanContext, schedule: &mut Schedule, keep_old: bool) -> Res
     if schedule.ends_in_failure() {
         return Ok(());
     }
-    let credentials = cx.layers(&[Layer::Credentials]);
+    let credentials = cx.layers(&[PhaseLayer::Credentials]);
     let lacks_the_step =
         |node: &&NodeSnapshot| node.inspection().is_some_and(|found| found.pending.intersects(credentials));
     if cx.active.iter().any(lacks_the_step) && !schedule.is_forecast() {
@@ -93,7 +93,7 @@ pub fn advance(cx: &PlanContext, schedule: &mut Schedule, keep_old: bool) -> Res
     let is_last = |step| keep_old && step == Some(CaRotationStep::SignWithNew);
     if !is_last(step) {
         let change = |node: &&NodeSnapshot| Change {
-            disturbs: vec![node.name().to_owned()],
+            disrupted_nodes: vec![node.name().to_owned()],
             ..Change::new(Action::Replace, "authorities", node.name())
         };
         schedule.list(cx.active.iter().map(change));
@@ -104,7 +104,7 @@ pub fn advance(cx: &PlanContext, schedule: &mut Schedule, keep_old: bool) -> Res
         let Some(next) = step else { break };
         schedule.observe(Checkpoint::CaAdvanced(next));
         schedule.announce(title(next));
-        schedule.expect_changes(cx.layers(&[Layer::Credentials, Layer::StaticPods, Layer::Kubelet]));
+        schedule.expect_changes(cx.layers(&[PhaseLayer::Credentials, PhaseLayer::StaticPods, PhaseLayer::Kubelet]));
         control_plane::roll(cx, schedule)?;
         kubelets::roll(cx, schedule)?;
     }

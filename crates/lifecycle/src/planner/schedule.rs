@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_engine::Change;
-use keelyard_protocol::Selection;
+use keelyard_protocol::PhaseSelection;
 
 use super::context::{PlanContext, UpgradeState};
 use crate::intent::Intent;
@@ -17,9 +17,9 @@ pub struct Schedule {
     is_forecast: bool,
     has_replaced_etcd: bool,
     /// The phases that earlier steps run, by node.
-    configured: BTreeMap<String, Selection>,
+    configured: BTreeMap<String, PhaseSelection>,
     /// The phases that will have something to change on every node, whatever the snapshot says.
-    expected: Selection,
+    expected: PhaseSelection,
     /// Whether a stopped node, which cannot be inspected, is likely to need changes.
     stopped_nodes_will_change: bool,
     /// The nodes that earlier steps make members of etcd, or take out of it.
@@ -34,7 +34,7 @@ impl Schedule {
             is_forecast: false,
             has_replaced_etcd: false,
             configured: BTreeMap::new(),
-            expected: Selection::default(),
+            expected: PhaseSelection::default(),
             stopped_nodes_will_change: cx.upgrade_state != UpgradeState::NotUpgrading
                 || is_restore
                 || cx.intent.rotates(),
@@ -131,13 +131,13 @@ impl Schedule {
     }
 
     /// From here on, every node counts as needing these phases again.
-    pub fn expect_changes(&mut self, phases: Selection) {
+    pub fn expect_changes(&mut self, phases: PhaseSelection) {
         self.configured.clear();
         self.expected = phases;
     }
 
     /// Whether any of these phases will still have something to change on the node.
-    pub fn needs(&self, node: &NodeSnapshot, phases: Selection) -> bool {
+    pub fn needs(&self, node: &NodeSnapshot, phases: PhaseSelection) -> bool {
         let pending = match node.inspection() {
             Some(inspection) => inspection.pending.union(self.expected),
             None if node.record.stage == record::NodeStage::Joining || self.stopped_nodes_will_change => phases,
@@ -147,18 +147,18 @@ impl Schedule {
     }
 
     /// Whether any of these phases will restart a running component on the node.
-    pub fn is_disrupted_by(&self, node: &NodeSnapshot, phases: Selection) -> bool {
+    pub fn is_disrupted_by(&self, node: &NodeSnapshot, phases: PhaseSelection) -> bool {
         let Some(inspection) = node.inspection() else { return self.needs(node, phases) };
         inspection.disruptive.union(self.expected).intersects(phases.minus(self.configured_on(node)))
     }
 
-    pub fn configured_on(&self, node: &NodeSnapshot) -> Selection {
+    pub fn configured_on(&self, node: &NodeSnapshot) -> PhaseSelection {
         self.configured.get(node.name()).copied().unwrap_or_default()
     }
 
     /// Returns the step that runs these phases, and lists their changes, so that the plan shows exactly what its steps
     /// do.
-    pub fn configure(&mut self, node: &NodeSnapshot, phases: Selection, mode: ConfigureMode) -> Step {
+    pub fn configure(&mut self, node: &NodeSnapshot, phases: PhaseSelection, mode: ConfigureMode) -> Step {
         let earlier = self.configured_on(node);
         let fresh = phases.minus(earlier);
         let changes = node.inspection().into_iter().flat_map(|inspection| &inspection.changes);
@@ -172,7 +172,12 @@ impl Schedule {
         Step::Configure { node: node.name().to_owned(), phases, mode }
     }
 
-    pub fn configure_if_needed(&mut self, node: &NodeSnapshot, phases: Selection, mode: ConfigureMode) -> Option<Step> {
+    pub fn configure_if_needed(
+        &mut self,
+        node: &NodeSnapshot,
+        phases: PhaseSelection,
+        mode: ConfigureMode,
+    ) -> Option<Step> {
         self.needs(node, phases).then(|| self.configure(node, phases, mode))
     }
 }

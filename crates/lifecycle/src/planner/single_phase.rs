@@ -1,7 +1,7 @@
 //! `phase run`: runs one phase alone.
 
 use anyhow::{Result, bail};
-use keelyard_protocol::{Layer, Phase, Trait};
+use keelyard_protocol::{Phase, PhaseLayer, PhaseTrait};
 
 use super::context::{PlanContext, UpgradeState, owned_names};
 use super::schedule::Schedule;
@@ -26,7 +26,7 @@ pub fn run(cx: &PlanContext, schedule: &mut Schedule, only_node: Option<&str>) -
     if chosen.is_empty() || chosen.iter().any(|node| node.inspection().is_none()) {
         refuse!("not every node that the phase is for is running; `keelyard apply` starts them");
     }
-    if cx.progress.is_empty() && !cx.desired.phases.with_trait(Trait::RunsOnNode).is_empty() {
+    if cx.progress.is_empty() && !cx.desired.phases.with_trait(PhaseTrait::RunsOnNode).is_empty() {
         for node in &chosen {
             run_on_node(cx, schedule, node, only_node.is_some())?;
         }
@@ -67,9 +67,9 @@ fn run_on_node(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot, w
 
 fn run_in_the_api(cx: &PlanContext, schedule: &mut Schedule, chosen: &[&NodeSnapshot]) -> Result<()> {
     let phases = cx.desired.phases;
-    let on_node_objects = phases.with_trait(Trait::WritesNodeObject);
-    let system_objects = cx.layers(&[Layer::SystemObjects]);
-    let addons = cx.layers(&[Layer::Addons]);
+    let on_node_objects = phases.with_trait(PhaseTrait::WritesNodeObject);
+    let system_objects = cx.layers(&[PhaseLayer::SystemObjects]);
+    let addons = cx.layers(&[PhaseLayer::Addons]);
     if on_node_objects.union(system_objects).union(addons).is_empty() {
         return Ok(());
     }

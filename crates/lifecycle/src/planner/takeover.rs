@@ -4,16 +4,16 @@
 //! leaves self-signed, so every kubelet needs its new one first. No version changes, so no node is drained.
 
 use anyhow::Result;
-use keelyard_protocol::{Layer, Phase};
-use keelyard_spec::{KubeProxy, Program, Spec};
+use keelyard_protocol::{Phase, PhaseLayer};
+use keelyard_spec::{CoreComponent, KubeProxy, Spec};
 
 use super::context::{PlanContext, owned_names};
 use super::control_plane;
 use super::schedule::Schedule;
-use crate::describe::some_of;
+use crate::describe::abbreviate_list;
 use crate::intent::{Desired, Intent};
 use crate::plan::{OnFailure, Sequence};
-use crate::record::Record;
+use crate::record::ClusterRecord;
 use crate::refuse;
 use crate::snapshot::{NodeAction, NodeSnapshot};
 use crate::step::{ConfigureMode, RecordChange, Step, WaitCondition};
@@ -23,7 +23,7 @@ const NEEDED_PHASES: [Phase; 6] =
     [Phase::Machine, Phase::Certs, Phase::Kubeconfig, Phase::KubeletStart, Phase::RegisterNode, Phase::UploadRbac];
 
 /// Checks the preconditions that need only the spec and the stored record.
-pub fn check_preconditions(desired: &Desired, intent: &Intent, stored: &Record) -> Result<()> {
+pub fn check_preconditions(desired: &Desired, intent: &Intent, stored: &ClusterRecord) -> Result<()> {
     let spec = &desired.spec;
     let adopted = &stored.spec;
     let name = &spec.name;
@@ -108,7 +108,8 @@ pub fn kubelets(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
 
 fn take_over(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot) {
     let name = || node.name().to_owned();
-    let layers = cx.layers(&[Layer::Runtime, Layer::Credentials, Layer::Kubelet, Layer::NodeServices]);
+    let layers =
+        cx.layers(&[PhaseLayer::Runtime, PhaseLayer::Credentials, PhaseLayer::Kubelet, PhaseLayer::NodeServices]);
     // A node that is down has not got its images yet.
     let phases = layers.union(cx.desired.phases.only(&[Phase::Images]));
     let restart = schedule.configure_if_needed(node, phases, ConfigureMode::Roll);
@@ -133,7 +134,7 @@ fn warn_of_dropped_settings(cx: &PlanContext, schedule: &mut Schedule) {
     if !dropped.is_empty() {
         schedule.warn(format!(
             "the spec lacks settings that `keelyard adopt` printed, so the cluster loses them: {}",
-            some_of(&dropped)
+            abbreviate_list(&dropped)
         ));
     }
 }
@@ -142,7 +143,7 @@ fn warn_of_dropped_settings(cx: &PlanContext, schedule: &mut Schedule) {
 fn settings(spec: &Spec) -> Vec<String> {
     let kubernetes = &spec.kubernetes;
     let mut names: Vec<_> = kubernetes.api_sans.iter().map(|name| format!("the API's name {name}")).collect();
-    for program in Program::ALL {
+    for program in CoreComponent::ALL {
         names.extend(kubernetes.extra_args.of(program).keys().map(|flag| format!("{} --{flag}", program.name())));
     }
     names.extend(kubernetes.extra_files.iter().map(|file| file.path.display().to_string()));
@@ -157,7 +158,7 @@ fn settings(spec: &Spec) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use keelyard_protocol::Selection;
+    use keelyard_protocol::PhaseSelection;
 
     use super::*;
     use crate::record::tests::{record, spec};
@@ -165,14 +166,14 @@ mod tests {
     const ADOPTED: &str =
         "{name: a, kubernetes: {version: 1.33.4, encryptSecrets: false}, network: {kubeProxy: kubeadm}}";
 
-    fn refusal(text: &str, intent: &Intent, stored: &Record) -> String {
-        let desired = Desired { phases: Selection::all(), ..Desired::without_phases(&spec(text)) };
+    fn refusal(text: &str, intent: &Intent, stored: &ClusterRecord) -> String {
+        let desired = Desired { phases: PhaseSelection::all(), ..Desired::without_phases(&spec(text)) };
         check_preconditions(&desired, intent, stored).err().map(|error| error.to_string()).unwrap_or_default()
     }
 
     #[test]
     fn until_the_kubelets_are_taken_over_only_a_plain_apply_is_admitted() {
-        let mut stored = Record { initialized: true, adopting: true, ..record(ADOPTED) };
+        let mut stored = ClusterRecord { initialized: true, adopting: true, ..record(ADOPTED) };
         let more_workers = "pools: [{name: control, role: control-plane}, {name: workers, count: 3}], network";
         let cases = [
             (ADOPTED.replace("1.33.4", "1.34.3"), Intent::Apply, "cannot upgrade"),

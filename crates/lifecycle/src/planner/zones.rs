@@ -47,7 +47,8 @@ pub fn interleave(cx: &PlanContext, members: &mut [&GroupMember]) {
     let mut seen: BTreeMap<Option<String>, usize> = BTreeMap::new();
     let mut ranked = Vec::new();
     for &member in members.iter() {
-        let is_withdrawn = cx.snapshot.node_object(member.name()).is_some_and(node::is_withdrawn_by_keelyard);
+        let is_withdrawn =
+            cx.snapshot.node_object(member.name()).is_some_and(node::is_cordoned_or_excluded_by_keelyard);
         let rank = seen.entry(member.instance.zone.clone()).or_default();
         *rank += 1;
         ranked.push(((!member.instance.is_detached, !is_withdrawn, *rank), member));

@@ -1,12 +1,12 @@
 //! Runs the add-ons that can run on the twin, and validates the others with a server-side dry run.
 
 use anyhow::Result;
-use keelyard_addons::{Addon, Manager};
+use keelyard_addons::{Addon, AddonManager};
 use keelyard_kube::Api;
-use keelyard_model::{Blueprint, Site};
+use keelyard_model::{Blueprint, ClusterFacts};
 
 use crate::bundles;
-use crate::checks::{Check, Verdict};
+use crate::checks::{CheckResult, CheckVerdict};
 use crate::operation::Operation;
 
 /// `original` is the blueprint that the twin stands for, which alone has the cloud's add-ons.
@@ -14,23 +14,24 @@ pub async fn try_all(
     operation: &Operation<'_>,
     original: &Blueprint,
     api: &Api,
-    site: &Site,
+    site: &ClusterFacts,
     pods_work: bool,
-) -> Vec<Check> {
+) -> Vec<CheckResult> {
     let blueprint = operation.blueprint;
-    let manager = Manager::new(api.clone());
+    let manager = AddonManager::new(api.clone());
     let is_listed =
-        |addon: &keelyard_model::Addon| blueprint.spec().addons.iter().any(|listed| listed.name == addon.name);
+        |addon: &keelyard_model::RenderedAddon| blueprint.spec().addons.iter().any(|listed| listed.name == addon.name);
     let listed = blueprint.addons(site).into_iter().filter(is_listed);
-    let clouds = original.addons(&Site::placeholder(original.spec())).into_iter().filter(|addon| addon.calls_cloud);
+    let clouds =
+        original.addons(&ClusterFacts::placeholder(original.spec())).into_iter().filter(|addon| addon.calls_cloud);
     let mut checks = Vec::new();
     for model in blueprint.replaced_cni(site).into_iter().chain(clouds).chain(listed) {
         let name = format!("add-on {}", model.name);
         operation.tools.step(format!("trying {name}"));
         let Ok(files) = bundles::release_files(operation.tools, blueprint, model.release_files).await else {
-            checks.push(Check::new(
+            checks.push(CheckResult::new(
                 name,
-                Verdict::NotRun,
+                CheckVerdict::NotRun,
                 "its manifests could not be fetched; try `keelyard bundle fetch`",
             ));
             continue;
@@ -46,27 +47,27 @@ pub async fn try_all(
                 validate(&manager, &addon, "it needs pod traffic").await
             }
         };
-        let (verdict, detail) = tried.await.unwrap_or_else(|error| (Verdict::Failed, format!("{error:#}")));
-        checks.push(Check::new(name, verdict, keelyard_addons::secrets::redact(&detail)));
+        let (verdict, detail) = tried.await.unwrap_or_else(|error| (CheckVerdict::Failed, format!("{error:#}")));
+        checks.push(CheckResult::new(name, verdict, keelyard_addons::secrets::redact(&detail)));
     }
 
     checks
 }
 
-async fn run(operation: &Operation<'_>, manager: &Manager, addon: Addon) -> Result<(Verdict, String)> {
+async fn run(operation: &Operation<'_>, manager: &AddonManager, addon: Addon) -> Result<(CheckVerdict, String)> {
     let addons = [addon];
     manager.apply(&addons, operation.tools.timeout).await?;
     // The twin is Ready, so its network needs no wait.
     manager.apply_in_order(&addons, false, operation.tools.timeout, std::future::ready(Ok(()))).await?;
     manager.wait(&addons, operation.tools.timeout).await?;
-    Ok((Verdict::Passed, "rolled out".to_owned()))
+    Ok((CheckVerdict::Passed, "rolled out".to_owned()))
 }
 
-async fn validate(manager: &Manager, addon: &Addon, why: &str) -> Result<(Verdict, String)> {
+async fn validate(manager: &AddonManager, addon: &Addon, why: &str) -> Result<(CheckVerdict, String)> {
     let dry_run = manager.dry_run(addon).await?;
     let all = dry_run.accepted + dry_run.unchecked.len();
     Ok((
-        Verdict::NotRun,
+        CheckVerdict::NotRun,
         format!("{why}; the API server accepted {} of its {all} objects in a dry run", dry_run.accepted),
     ))
 }

@@ -3,19 +3,19 @@
 mod addons;
 
 use anyhow::{Context, Result};
-use keelyard_model::{Blueprint, Options, twin};
-use keelyard_protocol::{Phase, Selection};
+use keelyard_model::{Blueprint, BlueprintOptions, twin};
+use keelyard_protocol::{Phase, PhaseSelection};
 use keelyard_spec::{Location, Spans};
 use serde::Serialize;
 
-use crate::checks::{self, Check, ClusterUnderTest, Verdict, firewall};
+use crate::checks::{self, CheckResult, CheckVerdict, ClusterUnderTest, firewall};
 use crate::intent::Intent;
 use crate::live::LiveCluster;
 use crate::observe::observe;
 use crate::operation::Operation;
 use crate::plan::RunProgress;
-use crate::record::Record;
-use crate::{Cluster, Loaded, Tools, load, refuse};
+use crate::record::ClusterRecord;
+use crate::{Cluster, CommandContext, LoadedSpec, load, refuse};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Rehearsal {
@@ -25,27 +25,32 @@ pub struct Rehearsal {
     pub passed: bool,
     /// How the twin differs from the cluster.
     pub notes: Vec<String>,
-    pub checks: Vec<Check>,
+    pub checks: Vec<CheckResult>,
 }
 
 /// Rehearses a spec. The twin's state is stored beside the cluster's or, if that is in a bucket, in `local_state`.
-pub async fn rehearse(tools: &Tools, loaded: &Loaded, local_state: &Location, keep: bool) -> Result<Rehearsal> {
+pub async fn rehearse(
+    tools: &CommandContext,
+    loaded: &LoadedSpec,
+    local_state: &Location,
+    keep: bool,
+) -> Result<Rehearsal> {
     let mut twin = twin(loaded.blueprint.spec());
     let mut user_objects = loaded.user_objects.clone();
     twin.fit(&mut user_objects);
-    if !matches!(twin.spec.state, Location::Folder(_)) {
+    if !matches!(twin.spec.state, Location::Directory(_)) {
         twin.spec.state = local_state.clone();
     }
-    if !matches!(twin.spec.backups.to, Location::Folder(_)) {
-        twin.spec.backups.to = Location::Folder("/var/backups/keelyard".into());
+    if !matches!(twin.spec.backups.to, Location::Directory(_)) {
+        twin.spec.backups.to = Location::Directory("/var/backups/keelyard".into());
     }
     let name = twin.spec.name.clone();
     let location = twin.spec.state.clone();
-    let expected = Blueprint::with_options(&twin.spec, &Spans::none(), user_objects, Options::REHEARSAL)?;
+    let expected = Blueprint::with_options(&twin.spec, &Spans::none(), user_objects, BlueprintOptions::REHEARSAL)?;
 
     let state = load::state(&location, &name, tools.passphrase.clone())?;
     let _lock = state.lock("rehearse").await?;
-    let remove_twin = async || match state.read::<Record>().await? {
+    let remove_twin = async || match state.read::<ClusterRecord>().await? {
         Some(record) if !record.rehearsal => refuse!("the twin would be named {name}, which is a cluster of yours"),
         Some(_) => {
             tools.step(format!("deleting {name}"));
@@ -59,7 +64,7 @@ pub async fn rehearse(tools: &Tools, loaded: &Loaded, local_state: &Location, ke
         state: &state,
         blueprint: &expected,
         files: &loaded.files,
-        phases: Selection::all().without(&[Phase::ListedAddons]),
+        phases: PhaseSelection::all().without(&[Phase::ListedAddons]),
         intent: Intent::Apply,
         may_delete_volumes: false,
         update_images: Default::default(),
@@ -75,19 +80,19 @@ pub async fn rehearse(tools: &Tools, loaded: &Loaded, local_state: &Location, ke
     Ok(Rehearsal { twin: name.clone(), passed, notes: twin.notes, checks })
 }
 
-async fn perform(operation: &Operation<'_>, original: &Blueprint) -> Result<Vec<Check>> {
+async fn perform(operation: &Operation<'_>, original: &Blueprint) -> Result<Vec<CheckResult>> {
     let expected = operation.blueprint;
-    let stored = async || operation.state.read::<Record>().await?.context("the twin has no record");
+    let stored = async || operation.state.read::<ClusterRecord>().await?.context("the twin has no record");
     // A failure to create the machines is this machine's fault, and says nothing about the spec.
     let create_machines = Operation { intent: Intent::Infrastructure, ..operation.clone() };
-    create_machines.run(Record { rehearsal: true, ..Record::new(expected.spec())? }, None).await?;
+    create_machines.run(ClusterRecord { rehearsal: true, ..ClusterRecord::new(expected.spec())? }, None).await?;
 
     // DNS comes later, since over a broken pod network it would only time out, and name no flow.
     let without_dns = Operation { phases: operation.phases.without(&[Phase::Coredns]), ..operation.clone() };
     let started = without_dns.run(stored().await?, None).await;
     let count = expected.spec().nodes().len();
-    let mut checks = vec![Check::of("cluster", started.map(|_| format!("{count} nodes are up")))];
-    if checks[0].verdict == Verdict::Failed {
+    let mut checks = vec![CheckResult::of("cluster", started.map(|_| format!("{count} nodes are up")))];
+    if checks[0].verdict == CheckVerdict::Failed {
         return Ok(checks);
     }
 
@@ -103,7 +108,7 @@ async fn perform(operation: &Operation<'_>, original: &Blueprint) -> Result<Vec<
 
     let pods_work = checks::has_pod_traffic(&checks);
     if pods_work && let Err(error) = operation.run(stored().await?, None).await {
-        checks.push(Check::of("DNS", Err(error)));
+        checks.push(CheckResult::of("DNS", Err(error)));
     } else {
         checks.extend(checks::services(pods.as_ref(), &checks).await);
     }

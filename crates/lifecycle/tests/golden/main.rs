@@ -11,12 +11,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use keelyard_aws::Aws;
-use keelyard_cloud::{Choices, Cloud, Design, GroupSize, Image};
-use keelyard_engine::{Effect, Resource, diff};
+use keelyard_cloud::{Cloud, CloudChoices, CloudDesign, GroupSize, PinnedImage};
+use keelyard_engine::{ChangeEffect, Resource, diff};
 use keelyard_gce::Gce;
-use keelyard_model::{Blueprint, Options, UserObjects};
+use keelyard_model::{Blueprint, BlueprintOptions, UserObjects};
 use keelyard_openstack::Openstack;
-use keelyard_spec::{Context, Pool, Role, SourceFile, Spec};
+use keelyard_spec::{Pool, Role, SourceFile, Spec, SpecContext};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -60,7 +60,7 @@ fn openstack_released() {
 fn check_example<C: Cloud>(cloud: &str) {
     let case = golden_directory().join("examples").join(cloud);
     let blueprint = read_spec(&golden_directory().join(format!("../../../../examples/{cloud}.yaml")), None);
-    let offline = resolve_offline::<C>(blueprint.spec(), Choices::default());
+    let offline = resolve_offline::<C>(blueprint.spec(), CloudChoices::default());
     let resolved = resolve_offline::<C>(blueprint.spec(), looked_up(&case, blueprint.spec()));
     // Terraform looks up for itself what keelyard has not asked the cloud.
     let files = render::<C>(&design::<C>(&blueprint, resolved), design::<C>(&blueprint, offline));
@@ -86,37 +86,37 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> T {
 
 fn read_spec(path: &Path, previous: Option<&Spec>) -> Blueprint {
     let file = SourceFile::new("cluster.yaml", fs_err::read_to_string(path).unwrap());
-    let parsed = keelyard_spec::parse(&file, &Context::new("/", "/"), previous).unwrap();
-    let options = Options { cluster_exists: previous.is_some(), ..Options::default() };
+    let parsed = keelyard_spec::parse(&file, &SpecContext::new("/", "/"), previous).unwrap();
+    let options = BlueprintOptions { cluster_exists: previous.is_some(), ..BlueprintOptions::default() };
     Blueprint::with_options(&parsed.spec, &parsed.spans, UserObjects::new(), options).unwrap()
 }
 
 /// What the cloud would have answered: the case's `lookups.json`, and an image for each pool.
-fn looked_up(case: &Path, spec: &Spec) -> Choices {
+fn looked_up(case: &Path, spec: &Spec) -> CloudChoices {
     let lookups: Value = read_json(&case.join("lookups.json"));
     let image = |pool: &Pool| {
         let id = lookups["images"][pool.arch.to_string()].as_str().unwrap().to_owned();
-        (pool.name.clone(), Image { asked: Image::asked_by(pool), id })
+        (pool.name.clone(), PinnedImage { requested: PinnedImage::requested_by(pool), id })
     };
     let images = BTreeMap::from_iter(spec.pools.iter().map(image));
     serde_json::from_value(json!({"slots": [], "images": images, "notes": lookups["notes"]})).unwrap()
 }
 
-fn resolve_offline<C: Cloud>(spec: &Spec, mut choices: Choices) -> Choices {
-    assert!(C::new(spec, CLUSTER_ID).unwrap().settle_offline(&mut choices).unwrap());
+fn resolve_offline<C: Cloud>(spec: &Spec, mut choices: CloudChoices) -> CloudChoices {
+    assert!(C::new(spec, CLUSTER_ID).unwrap().resolve_choices_offline(&mut choices).unwrap());
     choices
 }
 
-fn design<C: Cloud>(blueprint: &Blueprint, choices: Choices) -> Design {
+fn design<C: Cloud>(blueprint: &Blueprint, choices: CloudChoices) -> CloudDesign {
     let spec = blueprint.spec();
     let size = |pool: &Pool| {
         let (min, max) = pool.size_range().into_inner();
-        (pool.name.clone(), GroupSize { min, max, desired: pool.size_from(None) })
+        (pool.name.clone(), GroupSize { min, max, desired: pool.desired_size(None) })
     };
-    let groups = spec.pools.iter().filter(|pool| C::HAS_GROUPS && pool.role == Role::Worker);
+    let groups = spec.pools.iter().filter(|pool| C::HAS_SCALING_GROUPS && pool.role == Role::Worker);
     let mut authorized_keys = vec![SSH_KEY.to_owned()];
     authorized_keys.extend(spec.provider.cloud().unwrap().ssh.authorized_keys.clone());
-    Design {
+    CloudDesign {
         id: CLUSTER_ID.to_owned(),
         blueprint: blueprint.clone(),
         choices,
@@ -127,7 +127,7 @@ fn design<C: Cloud>(blueprint: &Blueprint, choices: Choices) -> Design {
     }
 }
 
-fn render<C: Cloud>(for_apply: &Design, for_terraform: Design) -> Files {
+fn render<C: Cloud>(for_apply: &CloudDesign, for_terraform: CloudDesign) -> Files {
     let mut resources = C::resources(for_apply).unwrap();
     resources.sort_by_key(Resource::key);
     let descriptions = Vec::from_iter(resources.iter().map(describe));
@@ -140,13 +140,13 @@ fn render<C: Cloud>(for_apply: &Design, for_terraform: Design) -> Files {
 
 /// A resource's dependencies and fields, each with what a change of it does to the resource.
 fn describe(resource: &impl Resource) -> String {
-    if resource.is_lent() {
+    if resource.is_pre_existing() {
         return format!("{} (pre-existing)\n", resource.key());
     }
     let word = |effect| match effect {
-        Effect::Nothing => "ignore ",
-        Effect::Update => "update ",
-        Effect::Replace => "replace",
+        ChangeEffect::Nothing => "ignore ",
+        ChangeEffect::Update => "update ",
+        ChangeEffect::Replace => "replace",
     };
     let note = if resource.is_replaced_by_lifecycle() { " (a node)" } else { "" };
     let mut text = format!("{}{note}\n", resource.key());

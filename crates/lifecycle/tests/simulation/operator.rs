@@ -6,15 +6,15 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use anyhow::{Result, anyhow, bail};
-use keelyard_bundle::{Progress, Silent, Task};
+use keelyard_bundle::{NoProgress, Progress, Task};
 use keelyard_lifecycle::executor::{self, RunOutcome};
 use keelyard_lifecycle::intent::{Desired, FormerCluster, Intent};
 use keelyard_lifecycle::plan::Plan;
 use keelyard_lifecycle::reboot::NodeSelection;
-use keelyard_lifecycle::record::Record;
+use keelyard_lifecycle::record::ClusterRecord;
 use keelyard_lifecycle::step::Step;
-use keelyard_lifecycle::{Observer, PlanSummary};
-use keelyard_protocol::{Phase, Selection};
+use keelyard_lifecycle::{PlanSummary, Reporter};
+use keelyard_protocol::{Phase, PhaseSelection};
 
 use crate::backend::{Fault, Simulation};
 use crate::shape::{self, Shape};
@@ -63,16 +63,16 @@ struct SilentObserver;
 
 impl Progress for SilentObserver {
     fn start(&self, label: &str, total: Option<u64>) -> Box<dyn Task> {
-        Silent.start(label, total)
+        NoProgress.start(label, total)
     }
 }
 
-impl Observer for SilentObserver {
+impl Reporter for SilentObserver {
     fn step(&self, _: &str) {}
 
     fn warn(&self, _: &str) {}
 
-    fn asks(&self) -> bool {
+    fn is_interactive(&self) -> bool {
         true
     }
 
@@ -200,8 +200,12 @@ impl Operator {
             Rc::make_mut(&mut desired).may_delete_volumes = true;
         }
         let record = match &self.world.record {
-            Some(record) => Record::clone(record),
-            None => Record { id: "0123456789ab".to_owned(), created: self.world.now(), ..Record::new(&desired.spec)? },
+            Some(record) => ClusterRecord::clone(record),
+            None => ClusterRecord {
+                id: "0123456789ab".to_owned(),
+                created: self.world.now(),
+                ..ClusterRecord::new(&desired.spec)?
+            },
         };
         let empty = World::new(self.world.platform);
         let world = RefCell::new(std::mem::replace(&mut self.world, empty));
@@ -260,7 +264,7 @@ impl Operator {
         let mut desired = shape::desired_for_repairs(record.ok_or_else(|| anyhow!("there is no cluster"))?);
         desired.phases = desired.phases.without(&[Phase::ListedAddons]);
         if matches!(intent, Intent::Reboot(_)) {
-            desired.phases = Selection::default();
+            desired.phases = PhaseSelection::default();
             desired.has_pod_network = false;
         }
         Ok((Rc::new(desired), intent))

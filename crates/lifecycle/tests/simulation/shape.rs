@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use keelyard_lifecycle::intent::Desired;
-use keelyard_lifecycle::record::Record;
+use keelyard_lifecycle::record::ClusterRecord;
 use keelyard_model::{Blueprint, UserObjects};
-use keelyard_protocol::Selection;
-use keelyard_spec::{Context, SourceFile, Spans, Spec, Version};
+use keelyard_protocol::PhaseSelection;
+use keelyard_spec::{SourceFile, Spans, Spec, SpecContext, Version};
 
 pub const OLD: Version = Version::new(1, 33, 4);
 pub const NEW: Version = Version::new(1, 34, 3);
@@ -98,7 +98,7 @@ impl Shape {
     pub fn desired(self) -> Rc<Desired> {
         let parse = || {
             let file = SourceFile::new("cluster.yaml", self.text());
-            let parsed = keelyard_spec::parse(&file, &Context::new("/spec", "/home"), None);
+            let parsed = keelyard_spec::parse(&file, &SpecContext::new("/spec", "/home"), None);
             Rc::new(desired(&parsed.unwrap_or_else(|report| panic!("{}", report.render(false))).spec))
         };
         PARSED.with_borrow_mut(|parsed| parsed.entry(self).or_insert_with(parse).clone())
@@ -135,7 +135,7 @@ pools:
 }
 
 /// What the commands that bring no spec work with.
-pub fn desired_for_repairs(record: &Record) -> Desired {
+pub fn desired_for_repairs(record: &ClusterRecord) -> Desired {
     let spec = record.spec_for_repairs();
     let known = PARSED.with_borrow(|parsed| parsed.values().find(|desired| desired.spec == spec).cloned());
     known.map_or_else(|| desired(&spec), Rc::unwrap_or_clone)
@@ -143,5 +143,5 @@ pub fn desired_for_repairs(record: &Record) -> Desired {
 
 fn desired(spec: &Spec) -> Desired {
     let blueprint = Blueprint::new(spec, &Spans::none(), UserObjects::new());
-    Desired::new(&blueprint.unwrap_or_else(|report| panic!("{}", report.render(false))), Selection::all())
+    Desired::new(&blueprint.unwrap_or_else(|report| panic!("{}", report.render(false))), PhaseSelection::all())
 }

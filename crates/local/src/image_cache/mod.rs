@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use keelyard_bundle::{Blob, Progress};
-use keelyard_provider::Contents;
+use keelyard_provider::NodePreload;
 use recipe::{EntryRecord, Recipe};
 
 use crate::host::files::{self, PRIVATE_DIR};
@@ -32,7 +32,7 @@ pub struct ImageCache {
 
 impl ImageCache {
     /// Builds the entries that are missing for these contents, using the tools of the node root `root`.
-    pub fn ensure(data: &DataDir, root: &Path, contents: &[&Contents], progress: &dyn Progress) -> Result<Self> {
+    pub fn ensure(data: &DataDir, root: &Path, contents: &[&NodePreload], progress: &dyn Progress) -> Result<Self> {
         let directory = data.image_cache();
         files::create_dir(&directory, PRIVATE_DIR)?;
         let lock_file = directory.join("lock");
@@ -51,7 +51,7 @@ impl ImageCache {
     }
 
     /// Makes `to` a containerd root that has these images.
-    pub fn clone_images(&self, lock: &FileLock, contents: &Contents, to: &Path) -> Result<()> {
+    pub fn clone_images(&self, lock: &FileLock, contents: &NodePreload, to: &Path) -> Result<()> {
         match Recipe::of(contents, |_| true) {
             Some(recipe) => unpack::clone(lock, &self.directory.join(recipe.key()), to),
             None => files::create_dir(to, PRIVATE_DIR),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use keelyard_bundle::{Blob, Image};
-use keelyard_provider::Contents;
+use keelyard_provider::NodePreload;
 use serde::{Deserialize, Serialize};
 
 /// Raise the number when the way of unpacking changes.
@@ -41,13 +41,13 @@ pub fn is_key(name: &str) -> bool {
 
 impl<'a> Recipe<'a> {
     /// `None` if there is nothing to unpack, or nothing to unpack it with.
-    pub fn of(contents: &'a Contents, include: impl Fn(&Image) -> bool) -> Option<Self> {
+    pub fn of(contents: &'a NodePreload, include: impl Fn(&Image) -> bool) -> Option<Self> {
         let images: Vec<_> = contents.images.iter().filter(|image| include(image)).collect();
         if images.is_empty() {
             return None;
         }
-        let containerd = contents.programs.get("containerd")?;
-        let ctr = contents.programs.get("ctr")?;
+        let containerd = contents.binaries.get("containerd")?;
+        let ctr = contents.binaries.get("ctr")?;
         Some(Self { containerd, ctr, images })
     }
 
@@ -73,7 +73,7 @@ impl<'a> Recipe<'a> {
 }
 
 /// The needed entries, in build order. The entries of one level can be built in parallel.
-pub fn levels<'a>(contents: &[&'a Contents]) -> Vec<Vec<Recipe<'a>>> {
+pub fn levels<'a>(contents: &[&'a NodePreload]) -> Vec<Vec<Recipe<'a>>> {
     let distinct = |include: fn(&Image) -> bool| -> BTreeMap<String, Recipe> {
         contents.iter().filter_map(|one| Recipe::of(one, include)).map(|recipe| (recipe.key(), recipe)).collect()
     };
@@ -89,19 +89,19 @@ pub fn levels<'a>(contents: &[&'a Contents]) -> Vec<Vec<Recipe<'a>>> {
 
 #[cfg(test)]
 mod tests {
-    use keelyard_spec::release::Part;
+    use keelyard_spec::release::CoreImage;
 
     use super::*;
 
-    fn contents(containerd: &str, images: &[&str]) -> Contents {
+    fn contents(containerd: &str, images: &[&str]) -> NodePreload {
         let blob = |name: &str| Blob { sha256: name.into(), size: 1, path: name.into() };
-        let part = |name: &str| (!name.starts_with("node")).then_some(Part::Pause);
+        let part = |name: &str| (!name.starts_with("node")).then_some(CoreImage::Pause);
         let image = |name: &&str| Image { reference: (*name).into(), part: part(name), archive: blob(name) };
         let programs = ["containerd", "ctr"].map(|name| (name.to_owned(), blob(containerd)));
-        Contents { programs: programs.into(), images: images.iter().map(image).collect() }
+        NodePreload { binaries: programs.into(), images: images.iter().map(image).collect() }
     }
 
-    fn complete(contents: &Contents) -> Recipe<'_> {
+    fn complete(contents: &NodePreload) -> Recipe<'_> {
         Recipe::of(contents, |_| true).unwrap()
     }
 
@@ -109,7 +109,7 @@ mod tests {
     fn bases_come_first_and_identical_nodes_share_an_entry() {
         let control = contents("1", &["pause", "etcd", "node"]);
         let worker = contents("1", &["node", "pause"]);
-        let levels = levels(&[&control, &worker, &worker, &Contents::default()])
+        let levels = levels(&[&control, &worker, &worker, &NodePreload::default()])
             .iter()
             .map(|level| level.iter().map(|recipe| recipe.images.len()).collect::<BTreeSet<_>>())
             .collect::<Vec<_>>();

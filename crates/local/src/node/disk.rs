@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use fs_err::os::unix::fs::symlink;
 use keelyard_model::node_files::paths;
-use keelyard_provider::Contents;
+use keelyard_provider::NodePreload;
 use serde::{Deserialize, Serialize};
 
 use crate::host::files::{self, PRIVATE_DIR, PUBLIC_DIR};
@@ -60,7 +60,7 @@ pub fn resolv_conf(node: &NodeLayout) -> PathBuf {
 pub struct DiskSources<'a> {
     pub root: &'a Path,
     pub image_cache: &'a ImageCache,
-    pub contents: &'a Contents,
+    pub contents: &'a NodePreload,
 }
 
 pub fn create(
@@ -91,7 +91,7 @@ pub fn create(
     }
 
     files::create_dir(&store(node), PUBLIC_DIR)?;
-    for binary in from.contents.programs.values() {
+    for binary in from.contents.binaries.values() {
         from.image_cache.link_binary(binary, &store(node).join(&binary.sha256))?;
     }
     from.image_cache.clone_images(lock, from.contents, &node.disk.join("containerd"))?;

@@ -8,7 +8,7 @@ use std::process::{ExitStatus, Output, Stdio};
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use keelyard_model::node_files::paths;
-use keelyard_provider::{Forward, Machine};
+use keelyard_provider::{Machine, PortForward};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::process::Command;
@@ -124,7 +124,7 @@ impl Machine for NodeContainer {
         self.stdout_or_error(command.stdin(file).output().await.context("cannot run nsenter")?).map(drop)
     }
 
-    async fn forward(&self, port: u16) -> Result<Forward> {
+    async fn forward(&self, port: u16) -> Result<PortForward> {
         self.require_init()?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot open a loopback port")?;
         let address = listener.local_addr()?;
@@ -138,7 +138,7 @@ impl Machine for NodeContainer {
                 while connections.try_join_next().is_some() {}
             }
         });
-        Ok(Forward::new(address, accept_task))
+        Ok(PortForward::new(address, accept_task))
     }
 
     fn why_unreachable(&self, _: ExitStatus, _: &str) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use keelyard_spec::{Mount, Role};
+use keelyard_spec::{LocalMount, Role};
 use serde_json::{Value, json};
 
 use super::disk;
@@ -101,7 +101,7 @@ pub fn config(node: &NodeLayout, settings: &NodeSettings, own_capabilities: u64,
 }
 
 /// The bind is not recursive, since `ro` would not hold for the mounts below it.
-fn shared_dir_mount(mount: &Mount) -> Value {
+fn shared_dir_mount(mount: &LocalMount) -> Value {
     let options = ["bind", "private", if mount.read_only { "ro" } else { "rw" }];
     let from = mount.from.to_string_lossy();
     let to = mount.path.to_string_lossy();

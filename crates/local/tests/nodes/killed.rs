@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use keelyard_provider::Provider;
+use keelyard_provider::MachineProvider;
 use keelyard_spec::Role;
 use rustix::process::{Pid, Signal, kill_process_group};
 

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
-use keelyard_provider::{Exited, Provider};
+use keelyard_provider::{CommandFailed, MachineProvider};
 use keelyard_spec::Role;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -37,7 +37,7 @@ async fn nodes_boot_with_their_binaries_and_images_and_leave_nothing_behind() {
     assert_eq!(cluster.apply(NO_UPLINK).await.absent.len(), 3);
     let again = cluster.provider(NO_UPLINK).survey().await.unwrap();
     assert_eq!((again.changes, again.absent, again.warnings), Default::default());
-    assert_eq!(cluster.provider(NO_UPLINK).user_folder().unwrap().metadata().unwrap().mode() & 0o777, 0o755);
+    assert_eq!(cluster.provider(NO_UPLINK).user_directory().unwrap().metadata().unwrap().mode() & 0o777, 0o755);
 
     assert_connected(&cluster).await;
     assert_eq!(cluster.sh(1, "systemctl is-system-running --wait; hostname").await, "running\nworkers-1");
@@ -47,7 +47,7 @@ async fn nodes_boot_with_their_binaries_and_images_and_leave_nothing_behind() {
 
     for (index, role) in [(0, Role::ControlPlane), (1, Role::Worker)] {
         let wanted = contents(role).await;
-        let stored = |name: &str| format!("/opt/keelyard/store/{}", wanted.programs[name].sha256);
+        let stored = |name: &str| format!("/opt/keelyard/store/{}", wanted.binaries[name].sha256);
         let containerd = stored("containerd");
         let ctr = stored("ctr") + " --namespace k8s.io";
         cluster.sh(index, &format!("systemd-run --service-type=notify {containerd}")).await;
@@ -88,8 +88,9 @@ async fn a_machine_takes_input_files_and_connections() {
     let input = vec![7; 1 << 20];
     assert!(node.run(&["cat"], &input).await.unwrap() == input);
     assert_eq!(node.run(&["echo", "--tty", "$HOME; a  b"], b"").await.unwrap(), b"--tty $HOME; a  b\n");
-    let failure: Exited = node.run(&["sh", "-c", "echo why >&2; exit 42"], b"").await.unwrap_err().downcast().unwrap();
-    assert_eq!((failure.status.code(), failure.said.as_str()), (Some(42), "why"));
+    let failure: CommandFailed =
+        node.run(&["sh", "-c", "echo why >&2; exit 42"], b"").await.unwrap_err().downcast().unwrap();
+    assert_eq!((failure.status.code(), failure.stderr.as_str()), (Some(42), "why"));
 
     let mut command = node.command(&["sh", "-c", "read -r word; echo $word --tty; exit 42"], false);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -97,7 +98,7 @@ async fn a_machine_takes_input_files_and_connections() {
     let output = child.wait_with_output().await.unwrap();
     assert_eq!((output.status.code(), output.stdout), (Some(42), b"in --tty\n".to_vec()));
 
-    let blob = contents(Role::Worker).await.programs["runc"].path.clone();
+    let blob = contents(Role::Worker).await.binaries["runc"].path.clone();
     let size = blob.metadata().unwrap().len();
     for (to, mode) in
         [("/etc/new folder/$x", 0o640), ("/opt/keelyard/store/new", 0o555), ("/opt/keelyard/store/new", 0o600)]

@@ -1,6 +1,6 @@
 //! Nodes reboot and are switched off, and share directories with this machine.
 
-use keelyard_provider::{Power, Provider};
+use keelyard_provider::{MachineProvider, PowerControl};
 
 use crate::lifecycle::{BOOT_ID, assert_connected};
 use crate::support::{NO_UPLINK, TestCluster, changes, wait_until};

@@ -4,11 +4,11 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keelyard_bundle::{Cache, Request, Silent};
+use keelyard_bundle::{BundleRequest, Cache, NoProgress};
 use keelyard_local::Local;
-use keelyard_provider::{Cluster, Contents, Machine, Place, Provider, Survey};
-use keelyard_spec::release::{self, Part};
-use keelyard_spec::{Arch, Context, Role, Source, SourceFile};
+use keelyard_provider::{Machine, MachineProvider, NodeEndpoint, NodePreload, ProviderConfig, Survey};
+use keelyard_spec::release::{self, CoreImage};
+use keelyard_spec::{Arch, BundleSource, Role, SourceFile, SpecContext};
 
 pub const NO_UPLINK: &str = "provider: {local: {uplink: false}}";
 /// Set in a test's child process, to the id of the cluster that the child works on.
@@ -23,21 +23,23 @@ pub fn new_id() -> String {
 }
 
 /// What the lifecycle would give a node of this role.
-pub async fn contents(role: Role) -> Contents {
-    let request = Request::new(Source::Packages, release::newest(Source::Packages), Arch::NATIVE);
-    let bundle = cache().fetch(&request, Arc::new(Silent)).await.unwrap();
+pub async fn contents(role: Role) -> NodePreload {
+    let request = BundleRequest::new(BundleSource::Packages, release::newest(BundleSource::Packages), Arch::NATIVE);
+    let bundle = cache().fetch(&request, Arc::new(NoProgress)).await.unwrap();
     let node_image = cache().node_image(&bundle, Path::new("/bin/sh")).await.unwrap().1;
     let mut images = bundle.images;
-    images.retain(|image| role == Role::ControlPlane || matches!(image.part, Some(Part::Pause | Part::Toolbox)));
+    images.retain(|image| {
+        role == Role::ControlPlane || matches!(image.part, Some(CoreImage::Pause | CoreImage::Toolbox))
+    });
     images.push(node_image);
-    Contents { programs: bundle.files, images }
+    NodePreload { binaries: bundle.files, images }
 }
 
 /// A cluster that is destroyed when this is dropped, even by a failed test.
 pub struct TestCluster {
     pub id: String,
     pub data: PathBuf,
-    pub known: Vec<Place>,
+    pub known: Vec<NodeEndpoint>,
 }
 
 impl TestCluster {
@@ -61,9 +63,13 @@ impl TestCluster {
     /// The provider of a spec, given without its name.
     pub fn provider(&self, text: &str) -> Local {
         let file = SourceFile::new("cluster.yaml", format!("name: {}\n{text}", self.name()));
-        let spec = keelyard_spec::parse(&file, &Context::new("/srv", "/root"), None).unwrap().spec;
-        Local::in_data_dir(Cluster { id: self.id.clone(), spec, known: self.known.clone() }, cache(), &self.data)
-            .unwrap()
+        let spec = keelyard_spec::parse(&file, &SpecContext::new("/srv", "/root"), None).unwrap().spec;
+        Local::in_data_dir(
+            ProviderConfig { id: self.id.clone(), spec, known_nodes: self.known.clone() },
+            cache(),
+            &self.data,
+        )
+        .unwrap()
     }
 
     /// Applies the spec, and returns the survey that preceded the changes.
@@ -73,14 +79,14 @@ impl TestCluster {
         let survey = provider.survey().await.unwrap();
         println!("survey took {:?}", started.elapsed());
         let mut all = BTreeMap::new();
-        for place in &survey.places {
+        for place in &survey.node_endpoints {
             all.insert(place.node.name.clone(), contents(place.node.role).await);
         }
         let started = Instant::now();
-        provider.create(&survey, &all, Arc::new(Silent)).await.unwrap();
+        provider.create(&survey, &all, Arc::new(NoProgress)).await.unwrap();
         println!("create took {:?}", started.elapsed());
-        self.known.retain(|old| survey.places.iter().all(|place| place.node.name != old.node.name));
-        self.known.splice(0..0, survey.places.clone());
+        self.known.retain(|old| survey.node_endpoints.iter().all(|place| place.node.name != old.node.name));
+        self.known.splice(0..0, survey.node_endpoints.clone());
         survey
     }
 

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
-use keelyard_provider::Provider;
+use keelyard_provider::MachineProvider;
 use keelyard_spec::Role;
 use rustix::process::{Pid, Signal, kill_process_group};
 

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use keelyard_spec::Source;
-use keelyard_spec::release::{self, MonitoringPart, Part, REDIS_IMAGE};
+use keelyard_spec::BundleSource;
+use keelyard_spec::release::{self, CoreImage, MonitoringComponent, REDIS_IMAGE};
 
 use crate::addon::default_namespace;
 use crate::catalog::{BuiltinAddon, POD_IDENTITY_WEBHOOK, ingress};
-use crate::{Addon, Blueprint, Object, ReleaseFile, Site, Trial};
+use crate::{Blueprint, ClusterFacts, ConfigCheck, Object, ReleaseFile, RenderedAddon};
 
 impl Blueprint {
     /// Every add-on, in the order to apply: kube-proxy, the CNI, DNS, the cloud's, the built-in ones, the user's.
-    pub fn addons(&self, facts: &Site) -> Vec<Addon> {
-        let mut addons: Vec<Addon> = self
+    pub fn addons(&self, facts: &ClusterFacts) -> Vec<RenderedAddon> {
+        let mut addons: Vec<RenderedAddon> = self
             .builtin_addons(self.running_network())
             .map(|builtin| self.render_builtin_addon(builtin, facts))
             .collect();
@@ -33,14 +33,14 @@ impl Blueprint {
             if self.uses_service_account_role(objects, default_namespace(addon)) {
                 installed.depends_on.push(POD_IDENTITY_WEBHOOK.name.to_owned());
             }
-            addons.push(Addon { upgrade_objects, ..installed });
+            addons.push(RenderedAddon { upgrade_objects, ..installed });
         }
         addons
     }
 
     /// The spec's CNI, if `builtin` replaces it and it is therefore not among [`Self::addons`].
-    pub fn replaced_cni(&self, facts: &Site) -> Option<Addon> {
-        if !self.builtin_stands_in() {
+    pub fn replaced_cni(&self, facts: &ClusterFacts) -> Option<RenderedAddon> {
+        if !self.builtin_replaces_cni() {
             return None;
         }
         Some(self.render_builtin_addon(&self.network()?.addon, facts))
@@ -48,7 +48,7 @@ impl Blueprint {
 
     /// The images that the add-ons need and that no bundle holds by default. An air-gapped cluster needs them too.
     pub fn addon_images(&self) -> BTreeSet<String> {
-        let facts = Site::placeholder(self.spec());
+        let facts = ClusterFacts::placeholder(self.spec());
         let bundled = self.bundled_images(&facts);
         let images = self.addons(&facts).into_iter().flat_map(|addon| addon.images);
         images.filter(|image| !bundled.contains(image)).collect()
@@ -60,7 +60,7 @@ impl Blueprint {
     }
 
     /// The check of each built-in add-on that validates its configuration in the cluster, by the add-on's name.
-    pub fn trials(&self) -> impl Iterator<Item = (&'static str, Trial)> {
+    pub fn config_checks(&self) -> impl Iterator<Item = (&'static str, ConfigCheck)> {
         self.builtin_addons(None).filter_map(|builtin| {
             let build_check = builtin.config_check?;
             Some((builtin.name, build_check(self)?))
@@ -70,14 +70,14 @@ impl Blueprint {
     /// The images that source `packages` builds for this cluster's add-ons, since no registry has them.
     pub fn built_images(&self) -> Vec<String> {
         let mut images = Vec::new();
-        if self.spec().kubernetes.source != Source::Packages {
+        if self.spec().kubernetes.source != BundleSource::Packages {
             return images;
         }
         if self.spec().monitoring().is_some() {
-            images.extend(MonitoringPart::ALL.map(|part| part.image(Source::Packages)));
+            images.extend(MonitoringComponent::ALL.map(|part| part.image(BundleSource::Packages)));
         }
         if self.has_addon(ingress::NAME) {
-            images.push(release::traefik_image(Source::Packages));
+            images.push(release::traefik_image(BundleSource::Packages));
         }
         if self.user_objects().flat_map(Object::images).any(|image| image == REDIS_IMAGE) {
             images.push(REDIS_IMAGE.to_owned());
@@ -90,7 +90,7 @@ impl Blueprint {
         self.builtin_addons(self.running_network()).flat_map(|builtin| builtin.release_files).copied().collect()
     }
 
-    fn render_builtin_addon(&self, builtin: &BuiltinAddon, facts: &Site) -> Addon {
+    fn render_builtin_addon(&self, builtin: &BuiltinAddon, facts: &ClusterFacts) -> RenderedAddon {
         let needs_credentials = builtin.cloud_permissions.is_some();
         let calls_cloud = needs_credentials || builtin.name == POD_IDENTITY_WEBHOOK.name;
         let mut objects: Vec<Object> = (builtin.objects)(self, facts).into_iter().map(Object::from).collect();
@@ -102,10 +102,17 @@ impl Blueprint {
             }
         }
         let addon = self.addon(builtin.name, objects, "kube-system", builtin.indirect_images, facts);
-        Addon { release_files: builtin.release_files, calls_cloud, ..addon }
+        RenderedAddon { release_files: builtin.release_files, calls_cloud, ..addon }
     }
 
-    fn addon(&self, name: &str, objects: Vec<Object>, namespace: &str, extra_images: &[&str], facts: &Site) -> Addon {
+    fn addon(
+        &self,
+        name: &str,
+        objects: Vec<Object>,
+        namespace: &str,
+        extra_images: &[&str],
+        facts: &ClusterFacts,
+    ) -> RenderedAddon {
         let upgrade_objects = self.upgrade_objects(name).unwrap_or_default();
         let mut images: BTreeSet<&str> = objects.iter().chain(upgrade_objects).flat_map(Object::images).collect();
         images.extend(extra_images.iter().copied());
@@ -113,7 +120,7 @@ impl Blueprint {
         let bundled = self.bundled_images(facts);
         let runs_from_bundle = images.iter().all(|image| bundled.contains(image));
         let listed = self.spec().addons.iter().find(|listed| listed.name == name);
-        Addon {
+        RenderedAddon {
             name: name.to_owned(),
             release_files: &[],
             objects,
@@ -126,9 +133,9 @@ impl Blueprint {
         }
     }
 
-    fn bundled_images(&self, facts: &Site) -> Vec<String> {
+    fn bundled_images(&self, facts: &ClusterFacts) -> Vec<String> {
         let release = self.spec().release();
-        let mut images: Vec<String> = Part::ALL.into_iter().map(|part| release.image(part)).collect();
+        let mut images: Vec<String> = CoreImage::ALL.into_iter().map(|part| release.image(part)).collect();
         images.push(facts.node_image.clone());
         images.extend(self.built_images());
         images

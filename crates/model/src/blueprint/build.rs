@@ -2,10 +2,10 @@
 
 use keelyard_spec::{Report, Spans, Spec};
 
-use super::{Blueprint, Options, UserObjects};
+use super::{Blueprint, BlueprintOptions, UserObjects};
 use crate::object_findings::ObjectFindings;
 use crate::object_index::{self, ObjectIndex};
-use crate::{Flow, Nodes, addon_flows, checks, cloud, flows, ledger, object_checks, pools};
+use crate::{Flow, NodeScope, addon_flows, checks, cloud, flows, ledger, object_checks, pools};
 
 impl Blueprint {
     /// Checks a spec together with its add-ons' objects. The report holds every error, and the warnings too.
@@ -13,14 +13,14 @@ impl Blueprint {
     /// A spec that came from no file has [`Spans::none`]. An add-on that `user_objects` lacks is left out of
     /// [`Self::addons`] and of the ledger, which suits a caller that needs only flows or pools.
     pub fn new(spec: &Spec, spans: &Spans, user_objects: UserObjects) -> Result<Self, Report> {
-        Self::with_options(spec, spans, user_objects, Options::default())
+        Self::with_options(spec, spans, user_objects, BlueprintOptions::default())
     }
 
     pub fn with_options(
         spec: &Spec,
         spans: &Spans,
         user_objects: UserObjects,
-        options: Options,
+        options: BlueprintOptions,
     ) -> Result<Self, Report> {
         let mut report = Report::new();
         let mut blueprint = Self {
@@ -56,7 +56,7 @@ impl Blueprint {
 
     /// Restores the add-ons' stored flows in a blueprint that was built without the user's objects.
     pub fn with_addon_flows(mut self, known: &[Flow]) -> Self {
-        let has_destination = |flow: &&Flow| !matches!(&flow.to, Nodes::Pool(name) if self.pool(name).is_none());
+        let has_destination = |flow: &&Flow| !matches!(&flow.to, NodeScope::Pool(name) if self.pool(name).is_none());
         self.addon_flows = known.iter().filter(has_destination).cloned().collect();
         self.flows = flows::derive(&self, &self.addon_flows);
         self

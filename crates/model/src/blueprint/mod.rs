@@ -5,7 +5,7 @@ mod build;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelyard_spec::{Pool, PortRange, Provider, Report, Spec};
+use keelyard_spec::{Pool, PortRange, ProviderSpec, Report, Spec};
 
 use crate::catalog::{self, Addressing, BuiltinAddon, Component, Metrics, PodNetwork};
 use crate::node_files::hardening;
@@ -16,7 +16,7 @@ pub type UserObjects = BTreeMap<String, Vec<Object>>;
 
 /// How a [`Blueprint`] may differ from what its spec says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Options {
+pub struct BlueprintOptions {
     /// Runs `builtin` in place of flannel, Cilium or Calico, with that CNI's tunnel port and flows.
     pub replace_cni_with_builtin: bool,
     /// Skips the checks of objects, because they were checked against another spec whose version and pools may differ.
@@ -25,7 +25,7 @@ pub struct Options {
     pub cluster_exists: bool,
 }
 
-impl Options {
+impl BlueprintOptions {
     /// The options for a [`crate::twin`].
     pub const REHEARSAL: Self =
         Self { replace_cni_with_builtin: true, skips_object_checks: true, cluster_exists: false };
@@ -35,7 +35,7 @@ impl Options {
 #[derive(Clone, Debug)]
 pub struct Blueprint {
     spec: Spec,
-    options: Options,
+    options: BlueprintOptions,
     user_objects: UserObjects,
     pools: Vec<PoolPlan>,
     node_ports: PortRange,
@@ -66,7 +66,7 @@ impl Blueprint {
     /// Every built-in component that the spec implies or names.
     pub fn components(&self) -> impl Iterator<Item = &'static Component> {
         let mut components: Vec<&'static Component> = catalog::SYSTEM.iter().collect();
-        if self.spec.provider.kind().has_groups() {
+        if self.spec.provider.kind().has_scaling_groups() {
             components.push(catalog::JOIN_SERVICE);
         }
         if self.spec.api_vip().is_some() {
@@ -110,7 +110,7 @@ impl Blueprint {
     }
 
     /// Whether `builtin` runs in place of the spec's CNI.
-    pub fn builtin_stands_in(&self) -> bool {
+    pub fn builtin_replaces_cni(&self) -> bool {
         let is_other = |network: &PodNetwork| network.addon.name != catalog::BUILTIN.addon.name;
         self.options.replace_cni_with_builtin && self.network().is_some_and(is_other)
     }
@@ -151,7 +151,7 @@ impl Blueprint {
 
     /// The CNI that really runs, which differs from the spec's in a rehearsal.
     pub(crate) fn running_network(&self) -> Option<&'static PodNetwork> {
-        if self.builtin_stands_in() { Some(catalog::BUILTIN) } else { self.network() }
+        if self.builtin_replaces_cni() { Some(catalog::BUILTIN) } else { self.network() }
     }
 
     /// Whether a pod's address identifies its node.
@@ -219,8 +219,8 @@ impl Blueprint {
     /// The ports on which a pool's machines run sshd, as far as the spec tells.
     pub(crate) fn ssh_ports(&self, pool: &Pool) -> BTreeSet<u16> {
         match &self.spec.provider {
-            Provider::Local(_) => BTreeSet::new(),
-            Provider::Hosts(defaults) => {
+            ProviderSpec::Local(_) => BTreeSet::new(),
+            ProviderSpec::Hosts(defaults) => {
                 pool.hosts.iter().map(|host| host.port.or(defaults.port).unwrap_or(ports::SSH.port)).collect()
             }
             _ => BTreeSet::from([ports::SSH.port]),

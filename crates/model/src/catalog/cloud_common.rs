@@ -19,7 +19,7 @@ pub fn controller(blueprint: &Blueprint, name: &str, pod: Value) -> Value {
             "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": same_node}],
         }},
     });
-    let replicas = blueprint.spec().count(Role::ControlPlane).min(2);
+    let replicas = blueprint.spec().node_count(Role::ControlPlane).min(2);
     k8s::deployment(name, name, k8s::merged(base, pod), json!({"replicas": replicas}))
 }
 

@@ -5,7 +5,7 @@ use keelyard_spec::Role;
 use serde_json::{Value, json};
 
 use crate::pools::CONTROL_PLANE_LABEL;
-use crate::{Blueprint, ClassKind, Listener, Site};
+use crate::{Blueprint, ClassKind, ClusterFacts, Listener};
 
 pub const NAMESPACE: &str = "kube-system";
 pub const RBAC: &str = "rbac.authorization.k8s.io";
@@ -107,7 +107,7 @@ pub fn deployment(name: &str, app: &str, pod: Value, spec: Value) -> Value {
 }
 
 /// keelyard's class of this kind, without the kind's own fields. It is the default unless the cluster has another.
-pub fn default_class(class_kind: ClassKind, blueprint: &Blueprint, facts: &Site) -> Value {
+pub fn default_class(class_kind: ClassKind, blueprint: &Blueprint, facts: &ClusterFacts) -> Value {
     let has_other_default = facts.other_default_classes.contains(&class_kind)
         || blueprint.user_objects().any(|object| class_kind.is_other_default(&object.value));
     class_kind.own_class(!has_other_default)

@@ -25,8 +25,8 @@ mod webhook_common;
 use keelyard_spec::{Cni, Protocol, ProviderKind, Spec};
 use serde_json::Value;
 
-use crate::cloud::{Names, Rights};
-use crate::{Blueprint, Listener, ReleaseFile, Site, Trial};
+use crate::cloud::{CloudNames, CloudPermissions};
+use crate::{Blueprint, ClusterFacts, ConfigCheck, Listener, ReleaseFile};
 
 pub(crate) use k8s::{NAMESPACE, control_plane_tolerations, merged};
 pub use system::SYSTEM;
@@ -139,7 +139,7 @@ pub struct Metrics {
 pub(crate) struct BuiltinAddon {
     pub name: &'static str,
     pub components: &'static [Component],
-    pub objects: fn(&Blueprint, &Site) -> Vec<Value>,
+    pub objects: fn(&Blueprint, &ClusterFacts) -> Vec<Value>,
     pub release_files: &'static [ReleaseFile],
     /// Images that `objects` does not name, because the release files or an operator do.
     pub indirect_images: &'static [&'static str],
@@ -150,17 +150,17 @@ pub(crate) struct BuiltinAddon {
     /// Why a spec cannot have this add-on, if it cannot.
     pub unsupported: fn(&Spec) -> Option<Unsupported>,
     /// Set if the add-on calls the cloud's API, which its Deployments do as the service account of the add-on's name.
-    pub cloud_permissions: Option<fn(&Spec, Names) -> Vec<Rights>>,
+    pub cloud_permissions: Option<fn(&Spec, CloudNames) -> Vec<CloudPermissions>>,
     /// Whether the add-on serves admission webhooks, for which each run must supply a certificate.
     pub has_webhook: bool,
-    pub config_check: Option<fn(&Blueprint) -> Option<Trial>>,
+    pub config_check: Option<fn(&Blueprint) -> Option<ConfigCheck>>,
 }
 
 impl BuiltinAddon {
     pub const fn new(
         name: &'static str,
         components: &'static [Component],
-        objects: fn(&Blueprint, &Site) -> Vec<Value>,
+        objects: fn(&Blueprint, &ClusterFacts) -> Vec<Value>,
     ) -> Self {
         Self {
             name,

@@ -6,11 +6,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::k8s;
-use crate::cloud::{CloudSite, secret};
+use crate::cloud::{CloudFacts, secret};
 use crate::{GENERATED_ANNOTATION, Listener};
 
 /// The Secret with `tls.crt` and `tls.key`, and the Service. Both have the add-on's name.
-pub fn backend(addon: &str, listener: Listener, cloud: &CloudSite) -> [Value; 2] {
+pub fn backend(addon: &str, listener: Listener, cloud: &CloudFacts) -> [Value; 2] {
     let pem = |key| cloud.secret(&secret::of_addon(addon, key));
     let files = [("tls.crt", pem(secret::WEBHOOK_CERT)), ("tls.key", pem(secret::WEBHOOK_KEY))];
     let port = json!({"name": "https", "port": 443, "targetPort": listener.port, "protocol": "TCP"});
@@ -20,7 +20,7 @@ pub fn backend(addon: &str, listener: Listener, cloud: &CloudSite) -> [Value; 2]
     ]
 }
 
-pub fn client_config(addon: &str, path: &str, cloud: &CloudSite) -> Value {
+pub fn client_config(addon: &str, path: &str, cloud: &CloudFacts) -> Value {
     let ca = cloud.secret(&secret::of_addon(addon, secret::WEBHOOK_CA));
     let service = json!({"name": addon, "namespace": k8s::NAMESPACE, "path": path});
     json!({"service": service, "caBundle": BASE64_STANDARD.encode(ca)})

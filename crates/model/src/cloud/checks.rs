@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use keelyard_spec::{Pool, Report, Role, Spans};
 
-use super::{AUTOSCALER, CloudSite, Holder, Rights, credentials, iam, principal_name};
+use super::{AUTOSCALER, CloudFacts, CloudPermissions, Principal, credentials, iam, principal_name};
 use crate::Blueprint;
 use crate::addon::default_namespace;
 use crate::catalog::NAMESPACE;
@@ -66,10 +66,10 @@ fn accounts_have_one_role(blueprint: &Blueprint, spans: &Spans, report: &mut Rep
 }
 
 fn policies_fit(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
-    let mut sizes: BTreeMap<Holder, usize> = BTreeMap::new();
-    for grant in blueprint.grants(CloudSite::PLACEHOLDER_ID) {
-        if let Rights::Iam(document) = grant.rights {
-            *sizes.entry(grant.holder).or_default() += document.to_string().len();
+    let mut sizes: BTreeMap<Principal, usize> = BTreeMap::new();
+    for grant in blueprint.grants(CloudFacts::PLACEHOLDER_ID) {
+        if let CloudPermissions::Iam(document) = grant.permissions {
+            *sizes.entry(grant.principal).or_default() += document.to_string().len();
         }
     }
     for (principal, size) in sizes.into_iter().filter(|(_, size)| *size > iam::ROLE_LIMIT) {
@@ -85,20 +85,20 @@ fn policies_fit(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
 }
 
 /// The role's owner, the spec field that its policies come from, and how to make its inline policies shorter.
-fn source_of_policies(blueprint: &Blueprint, principal: &Holder) -> (String, String, &'static str) {
+fn source_of_policies(blueprint: &Blueprint, principal: &Principal) -> (String, String, &'static str) {
     const USE_MANAGED: &str = "move statements from `policy` to a managed policy, and list that in `policyARNs`";
     let spec = blueprint.spec();
     match principal {
-        Holder::Machines(Role::Worker) => {
+        Principal::Machines(Role::Worker) => {
             (Role::Worker.to_string(), "provider.aws.extraPolicies.workers.policy".to_owned(), USE_MANAGED)
         }
-        Holder::Machines(role) if spec.uses_irsa() => {
+        Principal::Machines(role) if spec.uses_irsa() => {
             (role.to_string(), "provider.aws.extraPolicies.controlPlane.policy".to_owned(), USE_MANAGED)
         }
-        Holder::Machines(role) => {
+        Principal::Machines(role) => {
             (role.to_string(), "addons".to_owned(), "set provider.aws.irsa, which gives each add-on its own role")
         }
-        Holder::Accounts { addon, .. } => {
+        Principal::ServiceAccounts { addon, .. } => {
             let mut roles = spec.service_account_roles().iter().enumerate();
             match roles.find(|(_, role)| principal_name(role) == *addon) {
                 Some((index, role)) => {

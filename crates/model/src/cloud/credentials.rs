@@ -5,10 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use keelyard_spec::{Provider, Spec};
+use keelyard_spec::{ProviderSpec, Spec};
 use serde_json::{Value, json};
 
-use super::{CloudSite, Names, STS_AUDIENCE, aws_partition, fact, iam};
+use super::{CloudFacts, CloudNames, STS_AUDIENCE, aws_partition, fact, iam};
 use crate::catalog::{Component, Placement, control_plane_tolerations, merged};
 use crate::object::items;
 use crate::{Blueprint, CONTROL_PLANE_LABEL, Object, ProxyEnvironment};
@@ -20,16 +20,16 @@ const TOKEN_DIR: &str = "/var/run/secrets/keelyard.io/aws";
 /// is on, so that switching it leaves every token valid.
 pub fn issuers(spec: &Spec, id: &str) -> Vec<String> {
     let mut issuers = vec![spec.kubernetes.default_issuer()];
-    if let Provider::Aws(aws) = &spec.provider {
+    if let ProviderSpec::Aws(aws) = &spec.provider {
         let position = if aws.irsa { 0 } else { 1 };
-        issuers.insert(position, Names::new(spec, id).issuer(&aws.region));
+        issuers.insert(position, CloudNames::new(spec, id).issuer(&aws.region));
     }
     issuers
 }
 
-/// The ARN of [`Names::addon_role`].
-pub(crate) fn role_arn(spec: &Spec, cloud: &CloudSite, addon: &str) -> String {
-    let name = Names::new(spec, &cloud.id).addon_role(addon);
+/// The ARN of [`CloudNames::addon_role`].
+pub(crate) fn role_arn(spec: &Spec, cloud: &CloudFacts, addon: &str) -> String {
+    let name = CloudNames::new(spec, &cloud.id).addon_role(addon);
     format!("arn:{}:iam::{}:role/{name}", aws_partition(iam::region(spec)), cloud.fact(fact::ACCOUNT))
 }
 
@@ -98,8 +98,8 @@ impl Blueprint {
     }
 
     /// On AWS, gives a workload its region and, under IRSA, its role's ARN and a projected token.
-    pub(crate) fn inject_credentials(&self, object: &mut Object, addon: &str, cloud: &CloudSite) {
-        let Provider::Aws(aws) = &self.spec().provider else { return };
+    pub(crate) fn inject_credentials(&self, object: &mut Object, addon: &str, cloud: &CloudFacts) {
+        let ProviderSpec::Aws(aws) = &self.spec().provider else { return };
         let Some(pod) = object.pod_mut() else { return };
         let mut variables = vec![json!({"name": "AWS_REGION", "value": aws.region})];
         let mut mounts = Vec::new();

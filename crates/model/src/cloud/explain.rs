@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::grants::IMAGE_PULLS;
 use super::user_policies::machines_purpose;
-use super::{CloudSite, Grant, Holder, user_grant_name};
+use super::{CloudFacts, Grant, Principal, user_grant_name};
 use crate::Blueprint;
 
 /// Something that asks for cloud credentials.
@@ -22,18 +22,18 @@ pub struct CredentialRow {
 impl Blueprint {
     /// Everything that asks for cloud credentials. Empty when nothing does.
     pub fn explain_credentials(&self) -> Vec<CredentialRow> {
-        let grants = self.grants(CloudSite::PLACEHOLDER_ID);
+        let grants = self.grants(CloudFacts::PLACEHOLDER_ID);
         let row = |owner: &str, grant_name: &str, otherwise: &str| {
             let matching: Vec<&Grant> = grants.iter().filter(|grant| grant.purpose == grant_name).collect();
-            let route = match matching.first().map(|grant| &grant.holder) {
-                Some(Holder::Accounts { subjects, .. }) => {
+            let route = match matching.first().map(|grant| &grant.principal) {
+                Some(Principal::ServiceAccounts { subjects, .. }) => {
                     format!("IRSA: in the pod network, with a role of its own for {}", subjects.join(" and "))
                 }
                 _ => otherwise.to_owned(),
             };
             // Control-plane and worker machines may have the same grant, so duplicates are dropped.
             let mut seen = HashSet::new();
-            let actions = matching.iter().flat_map(|grant| grant.rights.actions());
+            let actions = matching.iter().flat_map(|grant| grant.permissions.actions());
             let permissions = actions.filter(|action| seen.insert(action.clone())).collect();
             CredentialRow { owner: owner.to_owned(), permissions, route }
         };

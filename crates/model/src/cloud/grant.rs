@@ -15,37 +15,37 @@ pub struct Grant {
     pub name: String,
     /// The service or add-on that needs the grant.
     pub purpose: String,
-    pub holder: Holder,
-    pub rights: Rights,
+    pub principal: Principal,
+    pub permissions: CloudPermissions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Holder {
+pub enum Principal {
     /// The machines with this role, and so every process in their host network.
     Machines(Role),
-    /// Under IRSA, the role [`Names::addon_role`](super::Names::addon_role), which tokens for these subjects may
+    /// Under IRSA, the role [`CloudNames::addon_role`](super::Names::addon_role), which tokens for these subjects may
     /// assume. For an entry of `serviceAccountRoles`, `addon` is a name made from its service account.
-    Accounts { addon: String, subjects: Vec<String> },
+    ServiceAccounts { addon: String, subjects: Vec<String> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Rights {
+pub enum CloudPermissions {
     /// AWS: a policy document.
     Iam(Value),
     /// The ARN of an AWS managed policy to attach.
     Managed(String),
     /// GCE: a custom role on the project.
-    Permissions(Vec<String>),
+    CustomRole(Vec<String>),
     /// GCE: `roles/iam.serviceAccountUser` on the cluster's own service accounts, without which no disk is attached.
     UseNodeAccounts,
     /// GCE: `roles/storage.objectUser` on the bucket, under [`gcs_condition`].
     Objects { bucket: String, prefix: String },
 }
 
-impl Rights {
+impl CloudPermissions {
     pub(crate) fn custom_role<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
         let unique: BTreeSet<&str> = names.into_iter().collect();
-        Self::Permissions(unique.into_iter().map(str::to_owned).collect())
+        Self::CustomRole(unique.into_iter().map(str::to_owned).collect())
     }
 
     /// Each action or permission, by the name that the cloud gives it.
@@ -53,7 +53,7 @@ impl Rights {
         match self {
             Self::Iam(document) => allowed_actions(document),
             Self::Managed(name) => vec![name.clone()],
-            Self::Permissions(names) => names.clone(),
+            Self::CustomRole(names) => names.clone(),
             Self::UseNodeAccounts => vec!["iam.serviceAccounts.actAs".to_owned()],
             Self::Objects { bucket, prefix } => vec![format!("storage.objects.* on gs://{bucket}/{prefix}")],
         }

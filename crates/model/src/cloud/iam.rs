@@ -1,9 +1,9 @@
 //! AWS policy documents.
 
-use keelyard_spec::{Provider, Spec};
+use keelyard_spec::{ProviderSpec, Spec};
 use serde_json::{Value, json};
 
-use super::{Rights, aws_partition};
+use super::{CloudPermissions, aws_partition};
 
 /// How many characters the inline policies of one role may have together.
 pub(crate) const ROLE_LIMIT: usize = 10_240;
@@ -69,7 +69,7 @@ impl Policy {
     }
 }
 
-impl From<Policy> for Rights {
+impl From<Policy> for CloudPermissions {
     fn from(policy: Policy) -> Self {
         Self::Iam(json!({"Version": "2012-10-17", "Statement": policy.0}))
     }
@@ -95,5 +95,5 @@ pub(crate) fn arn(spec: &Spec, service: &str, resource: &str) -> String {
 }
 
 pub(crate) fn region(spec: &Spec) -> &str {
-    if let Provider::Aws(aws) = &spec.provider { &aws.region } else { "*" }
+    if let ProviderSpec::Aws(aws) = &spec.provider { &aws.region } else { "*" }
 }

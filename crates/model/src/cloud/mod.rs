@@ -19,13 +19,13 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::checks::run as check;
 pub use self::credentials::issuers;
 pub(crate) use self::credentials::role_arn;
-pub use self::grant::{Grant, Holder, Rights, gcs_condition};
+pub use self::grant::{CloudPermissions, Grant, Principal, gcs_condition};
 pub(crate) use self::grants::{compute_permissions, user_grant_name};
 pub(crate) use self::scaling::discovery_tag;
 pub use self::scaling::{autoscaler_env, autoscaler_tags, zone_share};
 pub(crate) use self::user_policies::principal_name;
 
-/// The keys of [`CloudSite::facts`].
+/// The keys of [`CloudFacts::values`].
 pub mod fact {
     /// AWS: the account's number.
     pub const ACCOUNT: &str = "account";
@@ -62,7 +62,7 @@ pub mod fact {
     pub const VOLUME_TOPOLOGY: &str = "volumeTopology";
 }
 
-/// The keys of [`CloudSite::secrets`].
+/// The keys of [`CloudFacts::secrets`].
 pub mod secret {
     /// OpenStack: the add-ons' application credential.
     pub const CREDENTIAL_ID: &str = "credentialID";
@@ -90,7 +90,7 @@ pub const METADATA_PROXY: &str = "metadata-proxy";
 /// This label has the value `true` on nodes that conceal their metadata.
 pub const METADATA_PROXY_LABEL: &str = "cloud.google.com/metadata-proxy-ready";
 /// The key of the taint that a new Node has until the cloud's controller has seen it.
-pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 /// The audience of the tokens that pods exchange for a role under IRSA.
 pub const STS_AUDIENCE: &str = "sts.amazonaws.com";
 
@@ -103,23 +103,23 @@ pub const GCE_POOL_LABEL: &str = "keelyard-pool";
 
 /// What is known about a cluster's cloud only once its resources exist.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CloudSite {
+pub struct CloudFacts {
     /// The cluster's id.
     pub id: String,
     #[serde(rename = "facts")]
-    pub facts: BTreeMap<String, String>,
+    pub values: BTreeMap<String, String>,
     /// Credentials that were issued for add-ons.
     #[serde(skip)]
     pub secrets: BTreeMap<String, String>,
 }
 
-impl CloudSite {
+impl CloudFacts {
     /// The id of a cluster that was never applied.
     pub const PLACEHOLDER_ID: &str = "000000000000";
 
     /// A fact, or a placeholder for one that is not known yet.
     pub fn fact(&self, key: &str) -> String {
-        self.facts.get(key).cloned().unwrap_or_else(|| format!("{key}-placeholder"))
+        self.values.get(key).cloned().unwrap_or_else(|| format!("{key}-placeholder"))
     }
 
     /// A secret, or a placeholder for one that has not been issued yet.
@@ -128,20 +128,20 @@ impl CloudSite {
     }
 }
 
-impl fmt::Debug for CloudSite {
+impl fmt::Debug for CloudFacts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CloudSite").field("id", &self.id).field("facts", &self.facts).finish_non_exhaustive()
+        f.debug_struct("CloudSite").field("id", &self.id).field("facts", &self.values).finish_non_exhaustive()
     }
 }
 
 /// The names of a cluster's cloud resources. They are unique, even among clusters of the same name.
 #[derive(Clone, Copy, Debug)]
-pub struct Names<'a> {
+pub struct CloudNames<'a> {
     pub cluster: &'a str,
     pub id: &'a str,
 }
 
-impl<'a> Names<'a> {
+impl<'a> CloudNames<'a> {
     pub fn new(spec: &'a Spec, id: &'a str) -> Self {
         Self { cluster: &spec.name, id }
     }
@@ -165,13 +165,13 @@ impl<'a> Names<'a> {
     }
 
     /// The cluster's name for the cloud's own controllers, as in the tag `kubernetes.io/cluster/<this>`.
-    pub fn for_controllers(&self) -> String {
+    pub fn cluster_name_for_controllers(&self) -> String {
         self.of("", 40)
     }
 
     /// AWS: the key of the tag by which the controllers recognize the cluster's resources.
     pub fn controllers_tag(&self) -> String {
-        format!("kubernetes.io/cluster/{}", self.for_controllers())
+        format!("kubernetes.io/cluster/{}", self.cluster_name_for_controllers())
     }
 
     /// AWS: the termination handler's queue.
@@ -238,9 +238,9 @@ mod tests {
 
     #[test]
     fn names_fit_their_limit_and_stay_distinct() {
-        let names = |cluster| Names { cluster, id: "0123456789ab" };
+        let names = |cluster| CloudNames { cluster, id: "0123456789ab" };
         assert_eq!(names("prod.example").of("api", 32), "prod-example-api-0123456789ab");
-        assert_eq!(names("1st").for_controllers(), "k1st-0123456789ab");
+        assert_eq!(names("1st").cluster_name_for_controllers(), "k1st-0123456789ab");
         assert_eq!(names("internal").of("api", 32), "kinternal-api-0123456789ab");
         let long = names("a-very-long-name.in-a-long-domain.example.org");
         let [one, other] = ["api", "api-internal"].map(|part| long.of(part, 32));

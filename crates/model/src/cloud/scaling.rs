@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 
 use keelyard_spec::Pool;
 
-use super::Names;
+use super::CloudNames;
 use crate::PoolPlan;
 
 const PREFIX: &str = "k8s.io/cluster-autoscaler";
 const MAX_TAG_KEY_LENGTH: usize = 128;
 
 /// The tag that marks this cluster's autoscaled groups.
-pub(crate) fn discovery_tag(names: Names) -> String {
-    format!("{PREFIX}/{}", names.for_controllers())
+pub(crate) fn discovery_tag(names: CloudNames) -> String {
+    format!("{PREFIX}/{}", names.cluster_name_for_controllers())
 }
 
 /// AWS: the tags of an autoscaled pool's group. A label or taint that is too long for a tag is left out.
-pub fn autoscaler_tags(names: Names, plan: &PoolPlan, pool: &Pool) -> BTreeMap<String, String> {
+pub fn autoscaler_tags(names: CloudNames, plan: &PoolPlan, pool: &Pool) -> BTreeMap<String, String> {
     let mut tags = BTreeMap::new();
     for (key, value) in &plan.labels {
         tags.insert(format!("{PREFIX}/node-template/label/{key}"), value.clone());

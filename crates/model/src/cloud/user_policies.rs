@@ -1,19 +1,19 @@
 //! The grants for the IAM policies that a spec gives to machines and to service accounts.
 
-use keelyard_spec::{IamPolicies, Provider, Role, ServiceAccountRole, Spec};
+use keelyard_spec::{IamPolicies, ProviderSpec, Role, ServiceAccountRole, Spec};
 use serde_json::Value;
 
-use super::{Grant, Holder, Rights, credentials, short_hash};
+use super::{CloudPermissions, Grant, Principal, credentials, short_hash};
 
 pub(super) fn grants(spec: &Spec) -> Vec<Grant> {
-    let Provider::Aws(aws) = &spec.provider else { return Vec::new() };
+    let ProviderSpec::Aws(aws) = &spec.provider else { return Vec::new() };
     let mut grants = Vec::new();
     for &role in Role::ALL {
-        grants.extend(grants_of(aws.extra_policies.of(role), &machines_purpose(role), &Holder::Machines(role)));
+        grants.extend(grants_of(aws.extra_policies.of(role), &machines_purpose(role), &Principal::Machines(role)));
     }
     for role in &aws.service_account_roles {
         let subjects = vec![credentials::subject(&role.namespace, &role.name)];
-        let holder = Holder::Accounts { addon: principal_name(role), subjects };
+        let holder = Principal::ServiceAccounts { addon: principal_name(role), subjects };
         grants.extend(grants_of(&role.policies, &role.account(), &holder));
     }
     grants
@@ -24,7 +24,7 @@ pub(super) fn machines_purpose(role: Role) -> String {
     format!("extraPolicies of {role} machines")
 }
 
-/// The name that takes the place of an add-on's in [`Names::addon_role`](super::Names::addon_role) for a service
+/// The name that takes the place of an add-on's in [`CloudNames::addon_role`](super::Names::addon_role) for a service
 /// account.
 ///
 /// The name is short and sanitized, since it also goes into tags and Terraform addresses. The hash keeps `a-b/c` and
@@ -37,14 +37,15 @@ pub(crate) fn principal_name(role: &ServiceAccountRole) -> String {
 }
 
 /// A managed policy's grant is named after its ARN, so that reordering the list changes nothing.
-fn grants_of(policies: &IamPolicies, purpose: &str, holder: &Holder) -> Vec<Grant> {
-    let grant = |name: String, rights| Grant { name, purpose: purpose.to_owned(), holder: holder.clone(), rights };
+fn grants_of(policies: &IamPolicies, purpose: &str, holder: &Principal) -> Vec<Grant> {
+    let grant =
+        |name: String, permissions| Grant { name, purpose: purpose.to_owned(), principal: holder.clone(), permissions };
     let mut grants = Vec::new();
     if !policies.policy.is_empty() {
-        grants.push(grant("custom".to_owned(), Rights::Iam(Value::Object(policies.policy.clone()))));
+        grants.push(grant("custom".to_owned(), CloudPermissions::Iam(Value::Object(policies.policy.clone()))));
     }
     for arn in &policies.policy_arns {
-        grants.push(grant(format!("managed-{}", short_hash(arn)), Rights::Managed(arn.clone())));
+        grants.push(grant(format!("managed-{}", short_hash(arn)), CloudPermissions::Managed(arn.clone())));
     }
     grants
 }

@@ -1,35 +1,40 @@
 //! Flags that a component refuses together, or one without the other.
 
-use keelyard_spec::{Program, quoted};
+use keelyard_spec::{CoreComponent, quoted};
 
 use super::FlagChecker;
 
 /// A flag, the flags that it excludes, and the fix. A final `*` matches any suffix.
-const EXCLUSIVE: &[(Program, &str, &[&str], &str)] = &[
+const EXCLUSIVE: &[(CoreComponent, &str, &[&str], &str)] = &[
     (
-        Program::ApiServer,
+        CoreComponent::ApiServer,
         "authentication-config",
         &["oidc-*"],
         "move the provider into the file's `jwt` list, and remove kubernetes.oidc and every `oidc-` flag",
     ),
     (
-        Program::ApiServer,
+        CoreComponent::ApiServer,
         "authorization-config",
         &["authorization-mode", "authorization-webhook-*"],
         "list the authorizers in the file, Node and RBAC among them, and remove the other flag",
     ),
     (
-        Program::ApiServer,
+        CoreComponent::ApiServer,
         "admission-control",
         &["enable-admission-plugins", "disable-admission-plugins"],
         "name the plugins in `enable-admission-plugins` instead",
     ),
-    (Program::ApiServer, "service-account-signing-endpoint", &["service-account-key-file"], "remove it"),
-    (Program::ControllerManager, "cluster-signing-kube*", &["cluster-signing-cert-file"], "remove it"),
-    (Program::ControllerManager, "cluster-signing-legacy-*", &["cluster-signing-cert-file"], "remove it"),
-    (Program::Kubelet, "reserved-cpus", &["system-reserved-cgroup", "kube-reserved-cgroup"], "remove one of them"),
-    (Program::Etcd, "discovery", &["initial-cluster"], "remove it, since keelyard adds the members"),
-    (Program::Etcd, "discovery-srv", &["initial-cluster"], "remove it, since keelyard adds the members"),
+    (CoreComponent::ApiServer, "service-account-signing-endpoint", &["service-account-key-file"], "remove it"),
+    (CoreComponent::ControllerManager, "cluster-signing-kube*", &["cluster-signing-cert-file"], "remove it"),
+    (CoreComponent::ControllerManager, "cluster-signing-legacy-*", &["cluster-signing-cert-file"], "remove it"),
+    (
+        CoreComponent::Kubelet,
+        "reserved-cpus",
+        &["system-reserved-cgroup", "kube-reserved-cgroup"],
+        "remove one of them",
+    ),
+    (CoreComponent::Etcd, "discovery", &["initial-cluster"], "remove it, since keelyard adds the members"),
+    (CoreComponent::Etcd, "discovery-srv", &["initial-cluster"], "remove it, since keelyard adds the members"),
 ];
 
 /// An authorization mode, and the flag that names its file. Each needs the other.
@@ -38,7 +43,7 @@ const MODES_WITH_FILES: [(&str, &str); 2] =
 
 pub(super) fn check(checker: &mut FlagChecker) {
     exclusive_flags(checker);
-    if checker.program == Program::ApiServer {
+    if checker.program == CoreComponent::ApiServer {
         oidc_is_complete(checker);
         authorizers_have_files(checker);
         plugins_are_on_or_off(checker);

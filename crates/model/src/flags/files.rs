@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use keelyard_spec::{Program, Role, quoted};
+use keelyard_spec::{CoreComponent, Role, quoted};
 
 use super::FlagChecker;
 use super::values::ValueType;
@@ -13,15 +13,15 @@ const FILE_SUFFIXES: [&str; 7] =
     ["file", "config", "-certificate", "-certificate-authority", "-client-key", "-cert-key", "-config-dir"];
 
 /// A component that cannot open one of these files never starts. It opens the others only in some configurations.
-const OPENED_AT_START: &[(Program, &str)] = &[
-    (Program::ApiServer, "admission-control-config-file"),
-    (Program::ApiServer, "audit-policy-file"),
-    (Program::ApiServer, "authentication-config"),
-    (Program::ApiServer, "authorization-config"),
-    (Program::ApiServer, "egress-selector-config-file"),
-    (Program::ApiServer, "encryption-provider-config"),
-    (Program::ApiServer, "token-auth-file"),
-    (Program::Scheduler, "config"),
+const OPENED_AT_START: &[(CoreComponent, &str)] = &[
+    (CoreComponent::ApiServer, "admission-control-config-file"),
+    (CoreComponent::ApiServer, "audit-policy-file"),
+    (CoreComponent::ApiServer, "authentication-config"),
+    (CoreComponent::ApiServer, "authorization-config"),
+    (CoreComponent::ApiServer, "egress-selector-config-file"),
+    (CoreComponent::ApiServer, "encryption-provider-config"),
+    (CoreComponent::ApiServer, "token-auth-file"),
+    (CoreComponent::Scheduler, "config"),
 ];
 
 /// Every container has these directories.
@@ -77,7 +77,7 @@ fn is_in_every_container(file: &str) -> bool {
 fn not_mounted(checker: &mut FlagChecker, name: &str, file: &str) {
     let program = checker.program;
     let message = format!("`{name}` names {}, which is not mounted in the pod of {}", quoted(file), program.name());
-    let fix = if program == Program::Etcd {
+    let fix = if program == CoreComponent::Etcd {
         format!("put the file below {} with kubernetes.extraFiles; etcd sees no other extra file", paths::ETCD_PKI)
     } else {
         "add the file to kubernetes.extraFiles, and give its `path` here".to_owned()

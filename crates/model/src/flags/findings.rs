@@ -1,6 +1,6 @@
 //! Reports a problem with a flag as an error or a warning, depending on how well the table fits the cluster's version.
 
-use keelyard_spec::{Finding, Label, Program, Report, Spans};
+use keelyard_spec::{CoreComponent, Finding, Label, Report, Spans};
 
 use super::table::{Fit, FlagTable, RowKind};
 
@@ -32,7 +32,7 @@ impl<'r> FlagFindings<'r> {
     }
 
     /// A flag's path in the spec, where its name may have been written with dashes before it.
-    pub fn flag_field(&self, program: Program, name: &str) -> String {
+    pub fn flag_field(&self, program: CoreComponent, name: &str) -> String {
         let field = |dashes: &str| format!("kubernetes.extraArgs.{}.{dashes}{name}", program.key());
         ["--", "-"].into_iter().map(field).find(|field| self.spans.get(field).is_some()).unwrap_or_else(|| field(""))
     }

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use keelyard_spec::{Program, Spec, quoted};
+use keelyard_spec::{CoreComponent, Spec, quoted};
 
 use super::FlagChecker;
 use super::findings::{FlagFindings, UnknownName};
@@ -27,7 +27,7 @@ pub(super) fn check_field(spec: &Spec, findings: &mut FlagFindings) {
 
 /// Checks one component's `feature-gates`. etcd has gates of its own, for which there is no table.
 pub(super) fn check_flag(checker: &mut FlagChecker) {
-    if checker.program == Program::Etcd {
+    if checker.program == CoreComponent::Etcd {
         return;
     }
     let Some(flag) = checker.user_flags.get(FEATURE_GATES).cloned() else { return };
@@ -36,8 +36,11 @@ pub(super) fn check_flag(checker: &mut FlagChecker) {
     let mut gates = BTreeMap::new();
     for item in items(&flag.values) {
         let item = item.trim();
-        let setting =
-            if checker.program == Program::Kubelet { item } else { item.strip_prefix(KUBE_PREFIX).unwrap_or(item) };
+        let setting = if checker.program == CoreComponent::Kubelet {
+            item
+        } else {
+            item.strip_prefix(KUBE_PREFIX).unwrap_or(item)
+        };
         let parsed = setting.split_once('=').and_then(|(name, value)| Some((name.trim(), boolean(value.trim())?)));
         let Some((name, value)) = parsed else {
             let message = format!("{} does not set a feature gate to true or false", quoted(item));

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use keelyard_spec::{Finding, Flags, Program, Report, Role, Spans, Spec};
+use keelyard_spec::{CoreComponent, Finding, Flags, Report, Role, Spans, Spec};
 
 use self::findings::FlagFindings;
 use self::table::FlagTable;
@@ -38,7 +38,7 @@ pub fn check(spec: &Spec, cluster_exists: bool, spans: &Spans, report: &mut Repo
         return;
     }
     gates::check_field(spec, &mut findings);
-    for program in Program::ALL {
+    for program in CoreComponent::ALL {
         if spec.kubernetes.extra_args.of(program).is_empty() || findings.is_full() {
             continue;
         }
@@ -57,7 +57,7 @@ pub fn check(spec: &Spec, cluster_exists: bool, spans: &Spans, report: &mut Repo
 struct FlagChecker<'a, 'r> {
     spec: &'a Spec,
     cluster_exists: bool,
-    program: Program,
+    program: CoreComponent,
     table: FlagTable,
     /// The user's flags, by the names that the component reads. An invalid flag is removed once it has been reported.
     user_flags: BTreeMap<String, UserFlag>,
@@ -74,12 +74,12 @@ struct UserFlag {
 }
 
 impl<'a, 'r> FlagChecker<'a, 'r> {
-    fn new(spec: &'a Spec, cluster_exists: bool, program: Program, findings: &'a mut FlagFindings<'r>) -> Self {
+    fn new(spec: &'a Spec, cluster_exists: bool, program: CoreComponent, findings: &'a mut FlagFindings<'r>) -> Self {
         let mut user_flags = BTreeMap::new();
         for (name, values) in spec.kubernetes.extra_args.of(program).iter() {
             let field = findings.flag_field(program, name);
             // Kubernetes' components read an underscore in a flag's name as a dash.
-            let name = if program == Program::Etcd { name.clone() } else { name.replace('_', "-") };
+            let name = if program == CoreComponent::Etcd { name.clone() } else { name.replace('_', "-") };
             if !findings.has_error_at(&field) {
                 user_flags.insert(name, UserFlag { field, values: values.clone() });
             }
@@ -131,7 +131,7 @@ impl<'a, 'r> FlagChecker<'a, 'r> {
 }
 
 /// The component's static pod on a typical control-plane node.
-fn sample_pod(spec: &Spec, program: Program) -> Option<StaticPod> {
+fn sample_pod(spec: &Spec, program: CoreComponent) -> Option<StaticPod> {
     let node = NodeSettings {
         name: "control-1".to_owned(),
         role: Role::ControlPlane,
@@ -140,13 +140,13 @@ fn sample_pod(spec: &Spec, program: Program) -> Option<StaticPod> {
         kubernetes: spec.kubernetes.clone(),
         network: spec.network.clone(),
         cloud: None,
-        shows_metrics: spec.monitoring().is_some(),
+        exposes_metrics: spec.monitoring().is_some(),
     };
     match program {
-        Program::Etcd => Some(node_files::etcd(&node, &EtcdStart::alone(&node))),
-        Program::ApiServer => Some(node_files::api_server(&node)),
-        Program::ControllerManager => Some(node_files::controller_manager(&node)),
-        Program::Scheduler => Some(node_files::scheduler(&node)),
-        Program::Kubelet => None,
+        CoreComponent::Etcd => Some(node_files::etcd(&node, &EtcdStart::alone(&node))),
+        CoreComponent::ApiServer => Some(node_files::api_server(&node)),
+        CoreComponent::ControllerManager => Some(node_files::controller_manager(&node)),
+        CoreComponent::Scheduler => Some(node_files::scheduler(&node)),
+        CoreComponent::Kubelet => None,
     }
 }

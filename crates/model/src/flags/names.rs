@@ -1,6 +1,6 @@
 //! Flags that a component does not have, and values that it cannot parse.
 
-use keelyard_spec::{Program, quoted};
+use keelyard_spec::{CoreComponent, quoted};
 
 use super::findings::{UnknownName, misspelling_of};
 use super::table::{FlagTable, RowKind};
@@ -64,15 +64,15 @@ fn unknown_flag(checker: &mut FlagChecker, name: &str, flag: &UserFlag) {
     let program = checker.program;
     let message = format!("{} {} has no flag {}", program.name(), checker.table.minor_text(), quoted(name));
     let release = checker.spec.release();
-    let has_it = |other: &Program| FlagTable::flags_of(*other, &release).value_type(name).is_some();
-    let owners: Vec<_> = Program::ALL.into_iter().filter(has_it).map(Program::name).collect();
+    let has_it = |other: &CoreComponent| FlagTable::flags_of(*other, &release).value_type(name).is_some();
+    let owners: Vec<_> = CoreComponent::ALL.into_iter().filter(has_it).map(CoreComponent::name).collect();
     let fallback_fix = if owners.is_empty() {
         format!("remove it; `{} --help` lists the flags", program.name())
     } else {
         format!("remove it here; it is a flag of {}", owners.join(" and "))
     };
     let known: Vec<_> = checker.table.names(RowKind::Flag).collect();
-    let may_come_with_a_patch = program == Program::Etcd;
+    let may_come_with_a_patch = program == CoreComponent::Etcd;
     let unknown = UnknownName { kind: RowKind::Flag, name, known: &known, fallback_fix, may_come_with_a_patch };
     checker.findings.unknown(&checker.table, &flag.field, message, unknown);
 }

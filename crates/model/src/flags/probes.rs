@@ -1,6 +1,6 @@
 //! Flags with which a component starts, but can no longer be reached by its probes or by the rest of the cluster.
 
-use keelyard_spec::Program;
+use keelyard_spec::CoreComponent;
 
 use super::FlagChecker;
 use super::values::{boolean, covers_loopback, integer, is_wildcard};
@@ -8,10 +8,10 @@ use crate::ports;
 
 pub(super) fn check(checker: &mut FlagChecker) {
     match checker.program {
-        Program::Etcd => etcd(checker),
-        Program::ApiServer => api_server(checker),
-        Program::ControllerManager | Program::Scheduler => loopback_server(checker),
-        Program::Kubelet => kubelet(checker),
+        CoreComponent::Etcd => etcd(checker),
+        CoreComponent::ApiServer => api_server(checker),
+        CoreComponent::ControllerManager | CoreComponent::Scheduler => loopback_server(checker),
+        CoreComponent::Kubelet => kubelet(checker),
     }
 }
 

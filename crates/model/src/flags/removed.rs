@@ -1,12 +1,12 @@
 //! Flags that were removed in a version for which there is no table. The nearest table still lists them.
 
 use keelyard_spec::release::Release;
-use keelyard_spec::{Program, quoted};
+use keelyard_spec::{CoreComponent, quoted};
 
 use super::FlagChecker;
 
 struct Removal {
-    program: Program,
+    program: CoreComponent,
     /// The first minor version of the component that refuses these flags.
     minor: u32,
     /// The flags, separated by spaces. A final `*` matches any suffix.
@@ -19,17 +19,22 @@ const TAKE_IT_OUT: &str = "take it out of the spec";
 /// These come from Kubernetes' changelogs, and from the flags that etcd's source defines.
 const REMOVALS: &[Removal] = &[
     Removal {
-        program: Program::Kubelet,
+        program: CoreComponent::Kubelet,
         minor: 37,
         flags: "application-metrics-count-limit boot-id-file container-hints containerd containerd-namespace \
                 enable-load-reader event-storage-* global-housekeeping-interval log-cadvisor-usage machine-id-file \
                 storage-driver-*",
         fix: TAKE_IT_OUT,
     },
-    Removal { program: Program::Etcd, minor: 6, flags: "enable-v2 experimental-enable-v2v3 proxy-*", fix: TAKE_IT_OUT },
-    Removal { program: Program::Etcd, minor: 7, flags: "discovery discovery-proxy", fix: TAKE_IT_OUT },
     Removal {
-        program: Program::Etcd,
+        program: CoreComponent::Etcd,
+        minor: 6,
+        flags: "enable-v2 experimental-enable-v2v3 proxy-*",
+        fix: TAKE_IT_OUT,
+    },
+    Removal { program: CoreComponent::Etcd, minor: 7, flags: "discovery discovery-proxy", fix: TAKE_IT_OUT },
+    Removal {
+        program: CoreComponent::Etcd,
         minor: 7,
         flags: "experimental-*",
         fix: "use the flag or the feature gate that took its place in etcd 3.6; most flags only lost the prefix",
@@ -46,8 +51,8 @@ impl Removal {
 }
 
 /// The removal that keeps this release's component from starting with the flag, and the version that removed it.
-fn find(program: Program, release: &Release, name: &str) -> Option<(String, &'static Removal)> {
-    let version = if program == Program::Etcd { release.etcd } else { release.kubernetes };
+fn find(program: CoreComponent, release: &Release, name: &str) -> Option<(String, &'static Removal)> {
+    let version = if program == CoreComponent::Etcd { release.etcd } else { release.kubernetes };
     let removal = REMOVALS
         .iter()
         .find(|removal| removal.program == program && removal.minor <= version.minor && removal.covers(name))?;
@@ -66,7 +71,7 @@ pub(super) fn check(checker: &mut FlagChecker) {
 
 #[cfg(test)]
 mod tests {
-    use keelyard_spec::{Context, Source, SourceFile, release};
+    use keelyard_spec::{BundleSource, SourceFile, SpecContext, release};
 
     use super::super::sample_pod;
     use super::super::table::FlagTable;
@@ -77,16 +82,16 @@ mod tests {
 
     #[test]
     fn every_version_has_the_flags_that_keelyard_gives_it() {
-        for version in release::known(Source::Upstream) {
+        for version in release::known(BundleSource::Upstream) {
             let options = "audit: true, oidc: {issuer: 'https://id.example', clientId: k, groupsClaim: groups}";
             let text = format!("{{name: demo, kubernetes: {{source: upstream, version: {version}, {options}}}}}");
             let spec =
-                keelyard_spec::parse(&SourceFile::new("spec", text), &Context::new("/", "/"), None).unwrap().spec;
+                keelyard_spec::parse(&SourceFile::new("spec", text), &SpecContext::new("/", "/"), None).unwrap().spec;
             let release = spec.release();
-            for program in Program::ALL {
+            for program in CoreComponent::ALL {
                 let Some(pod) = sample_pod(&spec, program) else { continue };
                 let table = FlagTable::flags_of(program, &release);
-                let has_newer_flags = program == Program::Etcd && release.etcd.minor >= 6;
+                let has_newer_flags = program == CoreComponent::Etcd && release.etcd.minor >= 6;
                 for (name, _) in pod.own_flags.iter() {
                     let is_newer = has_newer_flags && NEWER_THAN_THE_TABLE.contains(&name.as_str());
                     assert!(table.value_type(name).is_some() || is_newer, "{version} lacks {name}");

@@ -1,6 +1,6 @@
 //! Flags that undo one of keelyard's settings, or have no effect. Each warning names the field to use.
 
-use keelyard_spec::{Audit, Program, pod_capacity};
+use keelyard_spec::{Audit, CoreComponent, pod_capacity};
 
 use super::FlagChecker;
 use super::values::{boolean, integer};
@@ -19,55 +19,75 @@ const MANAGED_FILE: &str = "replaces a file that keelyard writes and keeps curre
 const MANAGED_DIRECTORY: &str = "moves files that keelyard expects in their usual place";
 
 /// A flag, its effect on a keelyard cluster, and the fix.
-const EFFECTS: &[(Program, &str, &str, &str)] = &[
-    (Program::Kubelet, "node-labels", NEVER_REGISTERS, "set `labels` under pools[]"),
-    (Program::Kubelet, "register-with-taints", NEVER_REGISTERS, "set `taints` under pools[]"),
-    (Program::Kubelet, "register-schedulable", NEVER_REGISTERS, "set `taints` under pools[]"),
-    (Program::Kubelet, "pod-cidr", FIXED_POD_RANGE, POD_RANGE_FIX),
-    (Program::Kubelet, "node-ip", SAME_FOR_EVERY_NODE, ADDRESS_FIX),
-    (Program::Kubelet, "provider-id", SAME_FOR_EVERY_NODE, REMOVE),
+const EFFECTS: &[(CoreComponent, &str, &str, &str)] = &[
+    (CoreComponent::Kubelet, "node-labels", NEVER_REGISTERS, "set `labels` under pools[]"),
+    (CoreComponent::Kubelet, "register-with-taints", NEVER_REGISTERS, "set `taints` under pools[]"),
+    (CoreComponent::Kubelet, "register-schedulable", NEVER_REGISTERS, "set `taints` under pools[]"),
+    (CoreComponent::Kubelet, "pod-cidr", FIXED_POD_RANGE, POD_RANGE_FIX),
+    (CoreComponent::Kubelet, "node-ip", SAME_FOR_EVERY_NODE, ADDRESS_FIX),
+    (CoreComponent::Kubelet, "provider-id", SAME_FOR_EVERY_NODE, REMOVE),
     (
-        Program::Kubelet,
+        CoreComponent::Kubelet,
         "container-runtime-endpoint",
         "overrides the socket that keelyard finds and records for each node",
         "remove it; on hosts, set pools[].hosts[].criSocket",
     ),
     (
-        Program::Kubelet,
+        CoreComponent::Kubelet,
         "cgroup-driver",
         "overrides a driver that keelyard chooses for each node, for kubelet and containerd alike",
         REMOVE,
     ),
-    (Program::Kubelet, "config", MANAGED_FILE, "put your settings in /etc/kubernetes/kubelet.conf.d on the nodes"),
-    (Program::Kubelet, "kubeconfig", MANAGED_FILE, REMOVE),
-    (Program::Kubelet, "client-ca-file", MANAGED_FILE, REMOVE),
-    (Program::Kubelet, "tls-cert-file", MANAGED_FILE, REMOVE),
-    (Program::Kubelet, "tls-private-key-file", MANAGED_FILE, REMOVE),
-    (Program::Kubelet, "pod-manifest-path", MANAGED_DIRECTORY, REMOVE),
-    (Program::Kubelet, "cert-dir", MANAGED_DIRECTORY, REMOVE),
-    (Program::Kubelet, "root-dir", MANAGED_DIRECTORY, REMOVE),
-    (Program::ControllerManager, "node-cidr-mask-size", FIXED_POD_RANGE, POD_RANGE_FIX),
-    (Program::ControllerManager, "node-cidr-mask-size-ipv4", FIXED_POD_RANGE, POD_RANGE_FIX),
-    (Program::ControllerManager, "allocate-node-cidrs", FIXED_POD_RANGE, POD_RANGE_FIX),
     (
-        Program::ApiServer,
+        CoreComponent::Kubelet,
+        "config",
+        MANAGED_FILE,
+        "put your settings in /etc/kubernetes/kubelet.conf.d on the nodes",
+    ),
+    (CoreComponent::Kubelet, "kubeconfig", MANAGED_FILE, REMOVE),
+    (CoreComponent::Kubelet, "client-ca-file", MANAGED_FILE, REMOVE),
+    (CoreComponent::Kubelet, "tls-cert-file", MANAGED_FILE, REMOVE),
+    (CoreComponent::Kubelet, "tls-private-key-file", MANAGED_FILE, REMOVE),
+    (CoreComponent::Kubelet, "pod-manifest-path", MANAGED_DIRECTORY, REMOVE),
+    (CoreComponent::Kubelet, "cert-dir", MANAGED_DIRECTORY, REMOVE),
+    (CoreComponent::Kubelet, "root-dir", MANAGED_DIRECTORY, REMOVE),
+    (CoreComponent::ControllerManager, "node-cidr-mask-size", FIXED_POD_RANGE, POD_RANGE_FIX),
+    (CoreComponent::ControllerManager, "node-cidr-mask-size-ipv4", FIXED_POD_RANGE, POD_RANGE_FIX),
+    (CoreComponent::ControllerManager, "allocate-node-cidrs", FIXED_POD_RANGE, POD_RANGE_FIX),
+    (
+        CoreComponent::ApiServer,
         "advertise-address",
         SAME_FOR_EVERY_NODE,
         "remove it; on hosts, provider.hosts.apiVIP gives the API one address",
     ),
-    (Program::ApiServer, "etcd-servers", "bypasses the etcd that keelyard runs and backs up", REMOVE),
-    (Program::ApiServer, "tls-cert-file", MANAGED_FILE, "add names with kubernetes.apiSANs, or use `tls-sni-cert-key`"),
+    (CoreComponent::ApiServer, "etcd-servers", "bypasses the etcd that keelyard runs and backs up", REMOVE),
     (
-        Program::ApiServer,
+        CoreComponent::ApiServer,
+        "tls-cert-file",
+        MANAGED_FILE,
+        "add names with kubernetes.apiSANs, or use `tls-sni-cert-key`",
+    ),
+    (
+        CoreComponent::ApiServer,
         "encryption-provider-config",
         "replaces the key that the cluster's Secrets are encrypted with, and backups do not hold yours",
         "remove it, unless your file has keelyard's key too",
     ),
-    (Program::Etcd, "config-file", "makes etcd ignore every other flag, keelyard's among them", "give flags instead"),
-    (Program::Etcd, "force-new-cluster", "drops all other members at each start", "use `keelyard recover` instead"),
-    (Program::Etcd, "initial-cluster-state", SAME_FOR_EVERY_NODE, REMOVE),
-    (Program::Etcd, "initial-advertise-peer-urls", SAME_FOR_EVERY_NODE, ADDRESS_FIX),
-    (Program::Etcd, "advertise-client-urls", SAME_FOR_EVERY_NODE, ADDRESS_FIX),
+    (
+        CoreComponent::Etcd,
+        "config-file",
+        "makes etcd ignore every other flag, keelyard's among them",
+        "give flags instead",
+    ),
+    (
+        CoreComponent::Etcd,
+        "force-new-cluster",
+        "drops all other members at each start",
+        "use `keelyard recover` instead",
+    ),
+    (CoreComponent::Etcd, "initial-cluster-state", SAME_FOR_EVERY_NODE, REMOVE),
+    (CoreComponent::Etcd, "initial-advertise-peer-urls", SAME_FOR_EVERY_NODE, ADDRESS_FIX),
+    (CoreComponent::Etcd, "advertise-client-urls", SAME_FOR_EVERY_NODE, ADDRESS_FIX),
 ];
 
 /// What keelyard's kubelet uses when no flag says otherwise.
@@ -91,19 +111,19 @@ pub(super) fn check(checker: &mut FlagChecker) {
         }
     }
     match checker.program {
-        Program::ApiServer => node_restriction(checker),
-        Program::Kubelet => {
+        CoreComponent::ApiServer => node_restriction(checker),
+        CoreComponent::Kubelet => {
             cluster_dns(checker);
             max_pods(checker);
         }
-        Program::Etcd | Program::ControllerManager | Program::Scheduler => {}
+        CoreComponent::Etcd | CoreComponent::ControllerManager | CoreComponent::Scheduler => {}
     }
 }
 
 fn effect(checker: &FlagChecker, name: &str) -> Option<(&'static str, &'static str)> {
     let value = checker.value(name)?;
     let own = checker.default_values(name).and_then(|values| values.last());
-    let is_usual_path = checker.program == Program::Kubelet && KUBELET_PATHS.contains(&(name, value.as_str()));
+    let is_usual_path = checker.program == CoreComponent::Kubelet && KUBELET_PATHS.contains(&(name, value.as_str()));
     let stays_off = own.is_none() && boolean(&value) == Some(false);
     if own == Some(&value) || is_usual_path || stays_off {
         return None;

@@ -1,7 +1,7 @@
 //! The flags and gates that one version of a component accepts, from the tables that `scripts/flag-tables` writes.
 
 use keelyard_spec::release::Release;
-use keelyard_spec::{Program, Version};
+use keelyard_spec::{CoreComponent, Version};
 
 use super::values::{ValueType, boolean};
 
@@ -39,15 +39,15 @@ pub(super) struct FlagTable {
 }
 
 impl FlagTable {
-    pub fn flags_of(program: Program, release: &Release) -> Self {
+    pub fn flags_of(program: CoreComponent, release: &Release) -> Self {
         match program {
-            Program::Etcd => Self::parse(include_str!("tables/etcd.txt"), release.etcd),
-            Program::ApiServer => Self::parse(include_str!("tables/kube-apiserver.txt"), release.kubernetes),
-            Program::ControllerManager => {
+            CoreComponent::Etcd => Self::parse(include_str!("tables/etcd.txt"), release.etcd),
+            CoreComponent::ApiServer => Self::parse(include_str!("tables/kube-apiserver.txt"), release.kubernetes),
+            CoreComponent::ControllerManager => {
                 Self::parse(include_str!("tables/kube-controller-manager.txt"), release.kubernetes)
             }
-            Program::Scheduler => Self::parse(include_str!("tables/kube-scheduler.txt"), release.kubernetes),
-            Program::Kubelet => Self::parse(include_str!("tables/kubelet.txt"), release.kubernetes),
+            CoreComponent::Scheduler => Self::parse(include_str!("tables/kube-scheduler.txt"), release.kubernetes),
+            CoreComponent::Kubelet => Self::parse(include_str!("tables/kubelet.txt"), release.kubernetes),
         }
     }
 
@@ -127,15 +127,15 @@ impl Row {
 
 #[cfg(test)]
 mod tests {
-    use keelyard_spec::{Source, release};
+    use keelyard_spec::{BundleSource, release};
 
     use super::*;
 
     #[test]
     fn every_packaged_version_has_tables_of_its_own() {
-        for &version in release::known(Source::Packages) {
-            let release = Release::new(Source::Packages, version);
-            let flags = Program::ALL.map(|program| (FlagTable::flags_of(program, &release), RowKind::Flag));
+        for &version in release::known(BundleSource::Packages) {
+            let release = Release::new(BundleSource::Packages, version);
+            let flags = CoreComponent::ALL.map(|program| (FlagTable::flags_of(program, &release), RowKind::Flag));
             for (table, kind) in flags.iter().chain([&(FlagTable::feature_gates(&release), RowKind::Gate)]) {
                 assert_eq!(table.fit(), Fit::Exact, "run scripts/flag-tables for {version}");
                 assert!(table.names(*kind).count() > 40);

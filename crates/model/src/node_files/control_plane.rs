@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use keelyard_spec::release::Part;
+use keelyard_spec::release::CoreImage;
 use keelyard_spec::{Audit, Network};
 use serde_json::{Value, json};
 
 use super::paths::{self, pki};
 use super::static_pod::Probe;
-use super::{Component, NodeSettings, StaticPod, hardening};
+use super::{ControlPlaneComponent, NodeSettings, StaticPod, hardening};
 use crate::{Listener, ports};
 
 /// Logs who did what, without bodies, so that no Secret or token reaches the log.
@@ -43,7 +43,8 @@ pub fn api_server(node: &NodeSettings) -> StaticPod {
     let kubernetes = &node.kubernetes;
     let port = ports::API_SERVER.port;
     let probe = Probe { host: node.address.to_string(), port, https: true, live: "/livez", ready: "/readyz" };
-    let mut pod = StaticPod::new(Component::ApiServer, node.release().image(Part::ApiServer), "250m", probe);
+    let mut pod =
+        StaticPod::new(ControlPlaneComponent::ApiServer, node.release().image(CoreImage::ApiServer), "250m", probe);
     pod.annotations
         .insert("kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint", format!("{}:{port}", node.address));
     pod.mount_directory(paths::PKI, false).mount_file(paths::ENCRYPTION_CONFIG);
@@ -119,9 +120,9 @@ pub fn api_server(node: &NodeSettings) -> StaticPod {
 }
 
 pub fn controller_manager(node: &NodeSettings) -> StaticPod {
-    let image = node.release().image(Part::ControllerManager);
+    let image = node.release().image(CoreImage::ControllerManager);
     let probe = loopback_probe(&ports::CONTROLLER_MANAGER, "/healthz", "/healthz");
-    let mut pod = StaticPod::new(Component::ControllerManager, image, "200m", probe);
+    let mut pod = StaticPod::new(ControlPlaneComponent::ControllerManager, image, "200m", probe);
     as_api_client(&mut pod, "controller-manager");
     for file in ["signing-ca.crt", "ca.key", "sa.key"] {
         pod.mount_file(&pki(file));
@@ -157,7 +158,8 @@ pub fn controller_manager(node: &NodeSettings) -> StaticPod {
 
 pub fn scheduler(node: &NodeSettings) -> StaticPod {
     let probe = loopback_probe(&ports::SCHEDULER, "/livez", "/readyz");
-    let mut pod = StaticPod::new(Component::Scheduler, node.release().image(Part::Scheduler), "100m", probe);
+    let mut pod =
+        StaticPod::new(ControlPlaneComponent::Scheduler, node.release().image(CoreImage::Scheduler), "100m", probe);
     as_api_client(&mut pod, "scheduler");
     bind(&mut pod, &ports::SCHEDULER, node);
     pod.request_memory(&node.kubernetes, "32Mi");
@@ -166,7 +168,7 @@ pub fn scheduler(node: &NodeSettings) -> StaticPod {
 }
 
 fn bind(pod: &mut StaticPod, listener: &Listener, node: &NodeSettings) {
-    if hardening::keeps_on_loopback(listener, &node.kubernetes, node.shows_metrics) {
+    if hardening::keeps_on_loopback(listener, &node.kubernetes, node.exposes_metrics) {
         pod.flag("bind-address", "127.0.0.1");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use keelyard_spec::{Provider, Spec};
+use keelyard_spec::{ProviderSpec, Spec};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -34,9 +34,9 @@ impl CloudRegistry {
             return None;
         }
         match &spec.provider {
-            Provider::Aws(_) => Some(Self::Ecr),
-            Provider::Gce(gce) => Some(Self::ArtifactRegistry { metadata_address: gce.metadata_address }),
-            Provider::Local(_) | Provider::Hosts(_) | Provider::Openstack(_) => None,
+            ProviderSpec::Aws(_) => Some(Self::Ecr),
+            ProviderSpec::Gce(gce) => Some(Self::ArtifactRegistry { metadata_address: gce.metadata_address }),
+            ProviderSpec::Local(_) | ProviderSpec::Hosts(_) | ProviderSpec::Openstack(_) => None,
         }
     }
 

@@ -2,13 +2,13 @@
 
 use std::net::Ipv4Addr;
 
-use keelyard_spec::release::Part;
+use keelyard_spec::release::CoreImage;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::paths::{self, pki};
 use super::static_pod::Probe;
-use super::{Component, NodeSettings, StaticPod};
+use super::{ControlPlaneComponent, NodeSettings, StaticPod};
 use crate::ports;
 
 /// How a member starts for the first time. Once it has data, etcd ignores this.
@@ -38,7 +38,7 @@ pub fn etcd(node: &NodeSettings, start: &EtcdStart) -> StaticPod {
     let client = etcd_client_url(node.address);
     let port = ports::ETCD_METRICS.port;
     let probe = Probe { host: "127.0.0.1".into(), port, https: false, live: "/livez", ready: "/readyz" };
-    let mut pod = StaticPod::new(Component::Etcd, release.image(Part::Etcd), "100m", probe);
+    let mut pod = StaticPod::new(ControlPlaneComponent::Etcd, release.image(CoreImage::Etcd), "100m", probe);
     pod.annotations.insert("kubeadm.kubernetes.io/etcd.advertise-client-urls", client.clone());
     pod.mount_directory(paths::ETCD_DATA, true).mount_directory(paths::ETCD_PKI, false);
     pod.flag("name", &node.name)
@@ -51,7 +51,7 @@ pub fn etcd(node: &NodeSettings, start: &EtcdStart) -> StaticPod {
         .flag("listen-client-urls", format!("{},{client}", etcd_client_url(Ipv4Addr::LOCALHOST)))
         .flag(
             "listen-metrics-urls",
-            format!("http://{}", ports::ETCD_METRICS.when_scraped(node.shows_metrics).socket()),
+            format!("http://{}", ports::ETCD_METRICS.when_scraped(node.exposes_metrics).socket()),
         )
         .flag("snapshot-count", 10_000)
         .flag("client-cert-auth", true)
@@ -89,7 +89,7 @@ pub fn etcd_restore(node: &NodeSettings, run: i64, toolbox: &str) -> Value {
             "priorityClassName": "system-node-critical",
             "initContainers": [{
                 "name": "restore",
-                "image": node.release().image(Part::Etcd),
+                "image": node.release().image(CoreImage::Etcd),
                 "command": [
                     "etcdutl", "snapshot", "restore", paths::RESTORE_SNAPSHOT,
                     format!("--data-dir={}/data", paths::RESTORE),

@@ -1,6 +1,6 @@
 //! What `kubernetes.hardening` changes. `docs/security.md` goes through the CIS benchmark's checks.
 
-use keelyard_spec::{Kubernetes, Program};
+use keelyard_spec::{CoreComponent, Kubernetes};
 
 use crate::{Listener, ports};
 
@@ -21,16 +21,17 @@ pub(super) const POD_PIDS_LIMIT: u32 = 16_384;
 pub(super) const TERMINATED_PODS_KEPT: u32 = 1000;
 
 /// Where Fedora and its relatives keep their trusted roots. The rest of `/etc/pki` holds the host's private keys.
-pub const PUBLIC_PKI_FOLDERS: [&str; 2] = ["/etc/pki/ca-trust", "/etc/pki/tls/certs"];
+pub const PUBLIC_PKI_DIRECTORIES: [&str; 2] = ["/etc/pki/ca-trust", "/etc/pki/tls/certs"];
 
 /// The parts of `/etc/pki` that pods mount, since `/etc/ssl/certs` may link into them.
 pub(crate) fn pki_directories(kubernetes: &Kubernetes) -> &'static [&'static str] {
-    if kubernetes.hardening { &PUBLIC_PKI_FOLDERS } else { &["/etc/pki"] }
+    if kubernetes.hardening { &PUBLIC_PKI_DIRECTORIES } else { &["/etc/pki"] }
 }
 
 /// Whether this listener is the scheduler's or the controller-manager's, and hardening binds it to loopback.
 pub(crate) fn keeps_on_loopback(listener: &Listener, kubernetes: &Kubernetes, is_scraped: bool) -> bool {
-    let owners = [(ports::CONTROLLER_MANAGER, Program::ControllerManager), (ports::SCHEDULER, Program::Scheduler)];
+    let owners =
+        [(ports::CONTROLLER_MANAGER, CoreComponent::ControllerManager), (ports::SCHEDULER, CoreComponent::Scheduler)];
     let Some((_, program)) = owners.into_iter().find(|(known, _)| known == listener) else { return false };
     let has_user_address = kubernetes.extra_args.of(program).contains_key("bind-address");
     kubernetes.hardening && !is_scraped && !has_user_address

@@ -3,11 +3,11 @@
 use keelyard_spec::{Kubernetes, Network};
 use serde_json::{Value, json};
 
-use super::{Conditions, NodeSettings, hardening, paths};
+use super::{MachineTraits, NodeSettings, hardening, paths};
 use crate::ports;
 
 /// The settings that suit any node of the cluster, as `kubeadm join` reads them.
-pub fn shared_kubelet_config(kubernetes: &Kubernetes, network: &Network, conditions: &Conditions) -> Value {
+pub fn shared_kubelet_config(kubernetes: &Kubernetes, network: &Network, conditions: &MachineTraits) -> Value {
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -53,7 +53,7 @@ pub fn shared_kubelet_config(kubernetes: &Kubernetes, network: &Network, conditi
     config
 }
 
-pub fn kubelet_config(node: &NodeSettings, conditions: &Conditions, cri_socket: &str, resolv_conf: &str) -> Value {
+pub fn kubelet_config(node: &NodeSettings, conditions: &MachineTraits, cri_socket: &str, resolv_conf: &str) -> Value {
     let mut config = shared_kubelet_config(&node.kubernetes, &node.network, conditions);
     config["containerRuntimeEndpoint"] = json!(cri_socket);
     config["resolvConf"] = json!(resolv_conf);

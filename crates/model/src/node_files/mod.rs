@@ -26,7 +26,7 @@ pub use etcd::{EtcdStart, etcd, etcd_client_url, etcd_peer_url, etcd_restore};
 pub use kubelet::{kubelet_config, shared_kubelet_config};
 pub use pool_kubelet::with_pool_settings;
 pub use reservations::Capacity;
-pub use static_pod::{Component, StaticPod};
+pub use static_pod::{ControlPlaneComponent, StaticPod};
 
 /// What the spec and the cluster's facts say about one node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub struct NodeSettings {
     pub cloud: Option<CloudNode>,
     /// Whether the cluster has the add-on `monitoring`.
     #[serde(default, rename = "shows_metrics")]
-    pub shows_metrics: bool,
+    pub exposes_metrics: bool,
 }
 
 /// What a node needs because it is on a cloud.
@@ -66,7 +66,7 @@ impl NodeSettings {
 
 /// The traits of a machine that change its configuration. The default is an ordinary machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Conditions {
+pub struct MachineTraits {
     pub in_container: bool,
     pub cgroup_v1: bool,
     /// Without `CAP_SYS_RESOURCE`, nothing may lower its OOM score or raise a limit.
@@ -78,7 +78,7 @@ pub struct Conditions {
 /// Go's default spends a tenth of a cluster's start.
 pub const GC_PERCENT_IN_CONTAINERS: &str = "300";
 
-impl Conditions {
+impl MachineTraits {
     /// Kubernetes' components get this as `GOGC`.
     pub fn gc_percent(&self) -> Option<&'static str> {
         self.in_container.then_some(GC_PERCENT_IN_CONTAINERS)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keelyard_spec::{Flags, Kubernetes, Program};
+use keelyard_spec::{CoreComponent, Flags, Kubernetes};
 
 pub(crate) const FEATURE_GATES: &str = "feature-gates";
 /// Names the component that a feature gate is meant for. It is the default, but a flag cannot mix both spellings.
@@ -14,11 +14,11 @@ const REPEATED: [&str; 2] = ["service-account-issuer", "service-account-key-file
 const USER_ITEMS_FIRST: [&str; 3] = ["api-audiences", "controllers", "service-account-issuer"];
 
 /// The flags that the component is started with.
-pub(crate) fn combine(program: Program, own: &Flags, kubernetes: &Kubernetes) -> Flags {
+pub(crate) fn combine(program: CoreComponent, own: &Flags, kubernetes: &Kubernetes) -> Flags {
     let from_user = kubernetes.extra_args.of(program);
     let mut flags = without_conflicts(own, from_user);
     for (name, values) in from_user.iter() {
-        let is_kubernetes_gates = name == FEATURE_GATES && program != Program::Etcd;
+        let is_kubernetes_gates = name == FEATURE_GATES && program != CoreComponent::Etcd;
         let is_merged_list = kubernetes.merge_list_flags == Some(true) && program.list_flags().contains(&name.as_str());
         let is_merged = is_kubernetes_gates || is_merged_list;
         let values = match flags.get(name) {

@@ -37,7 +37,7 @@ pub const INSTALL: &str = "/opt/keelyard";
 pub const BIN: &str = "/opt/keelyard/bin";
 /// Binaries and image archives, each named by its SHA-256.
 pub const STORE: &str = "/opt/keelyard/store";
-pub const NODE_PROGRAM: &str = "/opt/keelyard/bin/keelyard-node";
+pub const NODE_BINARY: &str = "/opt/keelyard/bin/keelyard-node";
 pub const LOAD_BALANCERS: &str = "/opt/keelyard/load-balancers";
 /// The agent of a local node lists the Services' addresses here, for `provider.local.ports`.
 pub const LOAD_BALANCER_TABLE: &str = "/opt/keelyard/load-balancers/services.json";

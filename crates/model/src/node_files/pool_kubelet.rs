@@ -4,7 +4,7 @@ use keelyard_spec::Kubernetes;
 use keelyard_spec::kubelet::flag_sets_field;
 use serde_json::{Map, Value, json};
 
-use super::Conditions;
+use super::MachineTraits;
 use super::reservations::{self, Capacity};
 use crate::catalog::merged;
 
@@ -13,7 +13,7 @@ pub fn with_pool_settings(
     mut config: Value,
     kubernetes: &Kubernetes,
     pool: &Map<String, Value>,
-    conditions: &Conditions,
+    conditions: &MachineTraits,
     capacity: Capacity,
 ) -> Value {
     if kubernetes.reserve_resources {

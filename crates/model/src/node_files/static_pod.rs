@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use keelyard_spec::{Flags, Kubernetes, Program};
+use keelyard_spec::{CoreComponent, Flags, Kubernetes};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -12,23 +12,23 @@ use crate::ProxyEnvironment;
 
 /// A component that runs as a static pod on the control plane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Component {
+pub enum ControlPlaneComponent {
     Etcd,
     ApiServer,
     ControllerManager,
     Scheduler,
 }
 
-impl Component {
+impl ControlPlaneComponent {
     /// Every component, each after those that it depends on.
     pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
-    pub fn program(self) -> Program {
+    pub fn program(self) -> CoreComponent {
         match self {
-            Self::Etcd => Program::Etcd,
-            Self::ApiServer => Program::ApiServer,
-            Self::ControllerManager => Program::ControllerManager,
-            Self::Scheduler => Program::Scheduler,
+            Self::Etcd => CoreComponent::Etcd,
+            Self::ApiServer => CoreComponent::ApiServer,
+            Self::ControllerManager => CoreComponent::ControllerManager,
+            Self::Scheduler => CoreComponent::Scheduler,
         }
     }
 
@@ -44,7 +44,7 @@ impl Component {
 /// One pod of the control plane.
 #[derive(Clone)]
 pub struct StaticPod {
-    pub component: Component,
+    pub component: ControlPlaneComponent,
     pub image: String,
     /// The files that the component reads only when it starts, so that a change to one must restart it.
     pub inputs: Vec<String>,
@@ -81,7 +81,7 @@ impl StaticPod {
     /// Holds the component's name and its fingerprint, by which a process is known to be the current one.
     pub const FINGERPRINT_VARIABLE: &str = "KEELYARD_FINGERPRINT";
 
-    pub(super) fn new(component: Component, image: String, cpu: &'static str, probe: Probe) -> Self {
+    pub(super) fn new(component: ControlPlaneComponent, image: String, cpu: &'static str, probe: Probe) -> Self {
         Self {
             component,
             image,
@@ -116,7 +116,7 @@ impl StaticPod {
 
     /// Adds the spec's feature gates and `extraArgs`. Call it after the last of keelyard's own flags is set.
     pub(super) fn finish_flags(&mut self, kubernetes: &Kubernetes) {
-        if self.component != Component::Etcd && !kubernetes.feature_gates.is_empty() {
+        if self.component != ControlPlaneComponent::Etcd && !kubernetes.feature_gates.is_empty() {
             let gates: Vec<_> = kubernetes.feature_gates.iter().map(|(name, on)| format!("{name}={on}")).collect();
             self.flag(overrides::FEATURE_GATES, gates.join(","));
         }

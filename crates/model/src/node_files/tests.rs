@@ -1,10 +1,10 @@
-use keelyard_spec::{Context, SourceFile, parse};
+use keelyard_spec::{SourceFile, SpecContext, parse};
 
 use super::*;
 
 fn node(spec: &str) -> NodeSettings {
     let file = SourceFile::new("cluster.yaml", format!("name: demo\n{spec}"));
-    let spec = parse(&file, &Context::new("/srv", "/root"), None).unwrap().spec;
+    let spec = parse(&file, &SpecContext::new("/srv", "/root"), None).unwrap().spec;
     NodeSettings {
         name: "control-1".into(),
         role: Role::ControlPlane,
@@ -13,7 +13,7 @@ fn node(spec: &str) -> NodeSettings {
         kubernetes: spec.kubernetes,
         network: spec.network,
         cloud: None,
-        shows_metrics: false,
+        exposes_metrics: false,
     }
 }
 
@@ -51,11 +51,11 @@ fn etcd_flags_follow_its_version() {
 
 #[test]
 fn kubelet_is_told_to_accept_cgroup_v1_only_where_it_would_refuse() {
-    let v1 = Conditions { cgroup_v1: true, ..Conditions::default() };
+    let v1 = MachineTraits { cgroup_v1: true, ..MachineTraits::default() };
     let config = |minor, conditions| kubelet_config(&upstream(minor), conditions, "unix:///s", "/r");
     assert_eq!(config(35, &v1)["failCgroupV1"], false);
     assert!(config(34, &v1)["failCgroupV1"].is_null());
-    let ordinary = Conditions::default();
+    let ordinary = MachineTraits::default();
     assert!(config(35, &ordinary)["failCgroupV1"].is_null());
 }
 
@@ -64,7 +64,7 @@ fn only_a_container_on_cgroup_v1_leaves_the_systemd_driver() {
     for (in_container, cgroup_v1, driver) in
         [(false, false, "systemd"), (false, true, "systemd"), (true, false, "systemd"), (true, true, "cgroupfs")]
     {
-        let conditions = Conditions { in_container, cgroup_v1, ..Conditions::default() };
+        let conditions = MachineTraits { in_container, cgroup_v1, ..MachineTraits::default() };
         let config = kubelet_config(&node(""), &conditions, "unix:///s", "/r");
         assert_eq!(config["cgroupDriver"], driver);
         assert_eq!(config["evictionHard"].is_null(), !in_container);
@@ -89,7 +89,7 @@ fn extra_arguments_replace_defaults_and_stay_text() {
     );
     assert!(has(&scheduler(&node), "--profiling=true") && !has(&scheduler(&node), "--profiling=false"));
     assert!(has(&scheduler(&node), "--vmodule=$$(HOME)"));
-    assert!(units::kubelet(&node, &Conditions::default()).contains(r#" "--v=\"$$A %%n\\" "#));
+    assert!(units::kubelet(&node, &MachineTraits::default()).contains(r#" "--v=\"$$A %%n\\" "#));
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn on_a_cloud_every_issuer_is_accepted_and_the_audience_stays() {
         "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
     ];
     assert_eq!(flags, expected);
-    let conditions = Conditions::default();
+    let conditions = MachineTraits::default();
     assert_eq!(kubelet_config(&node, &conditions, "unix:///s", "/r")["providerID"], "aws:///eu-west-1a/i-1");
     let is_external = |node| units::kubelet(node, &conditions).contains("--cloud-provider=external");
     assert!(is_external(&node) && !is_external(&plain));
@@ -151,6 +151,6 @@ fn feature_gates_reach_every_component_but_etcd_and_a_flag_overrides_them_by_nam
     }
     assert_eq!(values(&scheduler(&node), "feature-gates"), "kube:A=true,kube:B=false");
     assert!(!has(&etcd(&node, &EtcdStart::alone(&node)), "--feature-gates"));
-    let config = kubelet_config(&node, &Conditions::default(), "unix:///s", "/r");
+    let config = kubelet_config(&node, &MachineTraits::default(), "unix:///s", "/r");
     assert_eq!(config["featureGates"], serde_json::json!({"A": true, "B": true}));
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ipnet::Ipv4Net;
 
 use super::credential_provider::CloudRegistry;
-use super::{Conditions, NodeSettings, paths};
+use super::{MachineTraits, NodeSettings, paths};
 
 pub const KUBELET: &str = "kubelet.service";
 pub const CONTAINERD: &str = "containerd.service";
@@ -22,7 +22,7 @@ pub const JOIN_SERVICE: &str = "keelyard-join-service.service";
 const SEARCH_PATH: &str = "/opt/keelyard/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const ALWAYS: &str = "Restart=always\nRestartSec=1";
 
-pub fn kubelet(node: &NodeSettings, conditions: &Conditions) -> String {
+pub fn kubelet(node: &NodeSettings, conditions: &MachineTraits) -> String {
     let mut flags = vec![
         format!("--config={}", paths::KUBELET_CONFIG),
         format!("--config-dir={}", paths::KUBELET_DROP_INS),
@@ -49,7 +49,7 @@ pub fn kubelet(node: &NodeSettings, conditions: &Conditions) -> String {
          {conceal}ExecStartPre={} prepare-kubelet\n\
          ExecStart={}/kubelet {} $KUBELET_EXTRA_ARGS\n{ALWAYS}",
         go_settings(conditions),
-        paths::NODE_PROGRAM,
+        paths::NODE_BINARY,
         paths::BIN,
         flags.join(" "),
     );
@@ -62,7 +62,7 @@ pub fn kubelet(node: &NodeSettings, conditions: &Conditions) -> String {
     )
 }
 
-pub fn containerd(conditions: &Conditions) -> String {
+pub fn containerd(conditions: &MachineTraits) -> String {
     let privileged = if conditions.lacks_sys_resource { "" } else { "\nOOMScoreAdjust=-999\nLimitNOFILE=1048576" };
     let service = format!(
         "Type=notify\n{}Environment=PATH={SEARCH_PATH}\nExecStart={}/containerd\n\
@@ -76,7 +76,7 @@ pub fn containerd(conditions: &Conditions) -> String {
 pub fn api_proxy() -> String {
     let service = format!(
         "ExecStart={} api-proxy --config {}\nNoNewPrivileges=yes\nCapabilityBoundingSet=\n{ALWAYS}",
-        paths::NODE_PROGRAM,
+        paths::NODE_BINARY,
         paths::API_PROXY_CONFIG
     );
     unit("The way from this node to the Kubernetes API servers", "After=network.target", &service)
@@ -86,7 +86,7 @@ pub fn api_vip() -> String {
     let service = format!(
         "ExecStart={} api-vip --config {}\nNoNewPrivileges=yes\n\
          CapabilityBoundingSet=CAP_NET_ADMIN CAP_NET_RAW\n{ALWAYS}",
-        paths::NODE_PROGRAM,
+        paths::NODE_BINARY,
         paths::API_VIP_CONFIG
     );
     unit("The address that the control-plane nodes share", &format!("After=network.target {FIREWALL}"), &service)
@@ -106,7 +106,7 @@ pub fn nftables_drop_in(file: &str) -> String {
 }
 
 pub fn netfilter(pod_cidr: Ipv4Net) -> String {
-    let service = format!("ExecStart={} netfilter --pod-cidr {pod_cidr}\n{ALWAYS}", paths::NODE_PROGRAM);
+    let service = format!("ExecStart={} netfilter --pod-cidr {pod_cidr}\n{ALWAYS}", paths::NODE_BINARY);
     let order = format!("After=network.target\nBefore={KUBELET}");
     unit("Keeps the host's firewall from cutting off pods and Services", &order, &service)
 }
@@ -114,7 +114,7 @@ pub fn netfilter(pod_cidr: Ipv4Net) -> String {
 pub fn backup(every: Duration) -> String {
     let service = format!(
         "ExecStart={} backup-schedule --config {} --every-seconds {}\nNice=10\n{ALWAYS}",
-        paths::NODE_PROGRAM,
+        paths::NODE_BINARY,
         paths::BACKUP_CONFIG,
         every.as_secs()
     );
@@ -123,25 +123,25 @@ pub fn backup(every: Duration) -> String {
 
 pub fn maintenance() -> String {
     let service =
-        format!("ExecStart={} maintenance --config {}\n{ALWAYS}", paths::NODE_PROGRAM, paths::MAINTENANCE_CONFIG);
+        format!("ExecStart={} maintenance --config {}\n{ALWAYS}", paths::NODE_BINARY, paths::MAINTENANCE_CONFIG);
     unit("Renewal of this node's certificates, and defragmentation of etcd", "After=network.target", &service)
 }
 
 pub fn join_service() -> String {
     let service = format!(
         "ExecStart={} join-service --config {}\nNoNewPrivileges=yes\nCapabilityBoundingSet=\n{ALWAYS}",
-        paths::NODE_PROGRAM,
+        paths::NODE_BINARY,
         paths::JOIN_CONFIG
     );
     unit("Lets workers of the cluster's scaling groups join", "After=network.target", &service)
 }
 
 /// Whether keelyard has written this unit file.
-pub fn is_keelyards(text: &str) -> bool {
+pub fn is_written_by_keelyard(text: &str) -> bool {
     text.starts_with("# Written by keelyard.")
 }
 
-fn go_settings(conditions: &Conditions) -> String {
+fn go_settings(conditions: &MachineTraits) -> String {
     conditions.gc_percent().map(|percent| format!("Environment=GOGC={percent}\n")).unwrap_or_default()
 }
 

@@ -9,7 +9,7 @@ use crate::object::items;
 use crate::object_findings::ObjectFindings;
 use crate::object_index::{AddonObject, ObjectIndex, WorkloadPods};
 use crate::workload::{HostPort, PodCount};
-use crate::{Bind, Blueprint, Flow, Object, Sender};
+use crate::{Bind, Blueprint, Flow, FlowSource, Object};
 
 /// How many ports a message names.
 const MAX_NAMED_PORTS: usize = 5;
@@ -76,7 +76,7 @@ fn check_service<'a>(
     let mut endpoints = host_endpoints(index, service);
     endpoints.retain(|endpoint| {
         let mut flows = firewall.flows_to(endpoint.pods, endpoint.protocol, endpoint.port);
-        !endpoint.pods.nodes.pools.is_empty() && !flows.any(|flow| matches!(flow.from, Sender::Range(_)))
+        !endpoint.pods.nodes.pools.is_empty() && !flows.any(|flow| matches!(flow.from, FlowSource::Range(_)))
     });
     let closed: Vec<_> = endpoints.iter().map(|endpoint| (endpoint.port, endpoint.protocol)).collect();
     let Some(first) = endpoints.first() else { return };
@@ -135,7 +135,7 @@ impl<'a> Firewall<'a> {
         let candidates = self.by_port.get(&port).into_iter().flatten().chain(&self.wide).copied();
         candidates.filter(move |flow| {
             let mut pools = pods.nodes.pools.iter().map(|&index| &self.blueprint.pools()[index]);
-            flow.carries(protocol, port) && pools.any(|pool| flow.to.include(&pool.name, pool.role))
+            flow.carries(protocol, port) && pools.any(|pool| flow.to.includes(&pool.name, pool.role))
         })
     }
 

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use keelyard_spec::yaml::{self, Limits, Node, Repeats};
+use keelyard_spec::yaml::{self, DuplicateKeys, Node, YamlLimits};
 use keelyard_spec::{Report, SourceFile, Span};
 
 use crate::{Object, Origin};
@@ -29,7 +29,7 @@ impl Locator {
 
 fn objects_of(file: &SourceFile) -> HashMap<Span, Node> {
     let mut pending =
-        yaml::parse_into(file, &Limits::MANIFEST, Repeats::LastWins, &mut Report::new()).unwrap_or_default();
+        yaml::parse_into(file, &YamlLimits::MANIFEST, DuplicateKeys::LastWins, &mut Report::new()).unwrap_or_default();
     let mut objects = HashMap::new();
     while let Some(node) = pending.pop() {
         pending.extend(node.get("items").and_then(Node::as_sequence).unwrap_or_default().iter().cloned());

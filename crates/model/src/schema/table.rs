@@ -177,7 +177,7 @@ mod tests {
 
     #[test]
     fn every_supported_minor_version_has_a_table() {
-        for version in keelyard_spec::Source::ALL.iter().flat_map(|source| release::known(*source)) {
+        for version in keelyard_spec::BundleSource::ALL.iter().flat_map(|source| release::known(*source)) {
             assert!(SOURCES.iter().any(|source| source.minor == version.minor), "run scripts/schema-tables: {version}");
         }
     }

@@ -20,7 +20,7 @@ pub const START: &str = include_str!("start.sh");
 
 pub const JOIN_UNIT: &str = "keelyard-join.service";
 /// A worker that has joined leaves this file in the directory in which the loader runs.
-pub const JOINED: &str = "done";
+pub const JOINED_MARKER: &str = "done";
 
 const START_PATH: &str = "/etc/keelyard/join/start.sh";
 const CA_PATH: &str = "/etc/keelyard/join/ca.crt";
@@ -29,7 +29,7 @@ pub struct UserData<'a> {
     pub pool: &'a Pool,
     pub authorized_keys: &'a [String],
     /// Set for a worker in a scaling group.
-    pub join: Option<Join<'a>>,
+    pub join: Option<JoinParameters<'a>>,
     /// The result of [`first_boot_proxy`].
     pub proxy: Option<ProxyEnvironment>,
 }
@@ -40,7 +40,7 @@ pub fn first_boot_proxy(spec: &Spec) -> Option<ProxyEnvironment> {
     if is_needed { ProxyEnvironment::of(spec) } else { None }
 }
 
-pub struct Join<'a> {
+pub struct JoinParameters<'a> {
     pub cluster_id: &'a str,
     /// The internal endpoint's name or address. It appears once and verbatim, so it may be a placeholder.
     pub host: &'a str,
@@ -77,7 +77,7 @@ impl UserData<'_> {
     }
 }
 
-impl Join<'_> {
+impl JoinParameters<'_> {
     /// Paths and their text.
     fn files(&self) -> [(&'static str, &str); 2] {
         [(CA_PATH, self.ca), (START_PATH, START)]
@@ -88,7 +88,7 @@ impl Join<'_> {
         let Self { cluster_id, host, .. } = self;
         let before = script_before.map(|path| format!("ExecStartPre=/bin/sh {path}\n")).unwrap_or_default();
         format!(
-            "[Unit]\nDescription=Join the Kubernetes cluster\nConditionPathExists=!/var/lib/keelyard-join/{JOINED}\n\
+            "[Unit]\nDescription=Join the Kubernetes cluster\nConditionPathExists=!/var/lib/keelyard-join/{JOINED_MARKER}\n\
              Wants=network-online.target\nAfter=network-online.target\nStartLimitIntervalSec=0\n\n\
              [Service]\nStateDirectory=keelyard-join\nStateDirectoryMode=0700\n\
              WorkingDirectory=/var/lib/keelyard-join\nTimeoutStartSec=30min\n\

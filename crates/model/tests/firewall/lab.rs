@@ -4,7 +4,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
-use keelyard_model::{Blueprint, Site, SiteNode, firewall};
+use keelyard_model::{Blueprint, ClusterFacts, ClusterNode, firewall};
 
 use crate::namespace::Namespace;
 
@@ -14,7 +14,7 @@ pub const ALLOWED_ADDRESS: &str = "198.51.100.7";
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Node {
-    pub facts: SiteNode,
+    pub facts: ClusterNode,
     pub host: Namespace,
     pub pod: Namespace,
 }
@@ -27,7 +27,7 @@ impl Node {
 }
 
 pub struct Lab {
-    pub facts: Site,
+    pub facts: ClusterFacts,
     pub nodes: Vec<Node>,
     pub untrusted: Namespace,
     pub allowed: Namespace,
@@ -37,7 +37,7 @@ pub struct Lab {
 impl Lab {
     /// `devices` are the names of the pods' bridge and of the tunnel.
     pub fn new(blueprint: &Blueprint, devices: [&str; 2]) -> Self {
-        let facts = Site::placeholder(blueprint.spec());
+        let facts = ClusterFacts::placeholder(blueprint.spec());
         let switch = Namespace::new();
         switch.ip("link add switch up type bridge");
         let plug = |address: &str| {
@@ -51,7 +51,7 @@ impl Lab {
             }
             host
         };
-        let node = |facts: &SiteNode| Node {
+        let node = |facts: &ClusterNode| Node {
             facts: facts.clone(),
             host: plug(&facts.address.to_string()),
             pod: Namespace::new(),

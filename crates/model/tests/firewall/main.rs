@@ -8,7 +8,7 @@ mod support;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use keelyard_model::{Blueprint, Guest, Site, firewall};
+use keelyard_model::{Blueprint, ClusterFacts, UnmanagedNode, firewall};
 use keelyard_spec::{Cni, Protocol};
 
 use crate::lab::{
@@ -276,10 +276,11 @@ fn nft_takes_the_script_for_every_cni_and_kind_of_rule() {
     for cni in Cni::ALL {
         let pools = "pools: [{name: control, role: control-plane}, {name: idle, count: 0}]";
         let blueprint = blueprint(&format!("{pools}\nnetwork: {{cni: {cni}}}\nfirewall: {{{rules}}}"));
-        let mut facts = Site::placeholder(blueprint.spec());
-        let unmanaged = Guest { address: Ipv4Addr::new(192, 0, 2, 50), pod_range: "10.244.9.0/24".parse().ok() };
+        let mut facts = ClusterFacts::placeholder(blueprint.spec());
+        let unmanaged =
+            UnmanagedNode { address: Ipv4Addr::new(192, 0, 2, 50), pod_range: "10.244.9.0/24".parse().ok() };
         for unmanaged_nodes in [vec![], vec![unmanaged]] {
-            facts.guests = unmanaged_nodes;
+            facts.unmanaged_nodes = unmanaged_nodes;
             namespace.nft(&firewall::nftables(&blueprint, &facts, &facts.nodes[0]));
         }
         assert!(namespace.nft("list ruleset\n").contains("192.0.2.50"));

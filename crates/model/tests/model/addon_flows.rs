@@ -1,4 +1,4 @@
-use keelyard_model::{Blueprint, Nodes, Sender};
+use keelyard_model::{Blueprint, FlowSource, NodeScope};
 use keelyard_spec::Protocol;
 
 use crate::support::blueprint;
@@ -53,7 +53,7 @@ fn a_service_in_the_host_network_is_open_to_the_cluster_on_its_own_pools() {
     assert_contains(reasons(&on_db, "9100"), &["add-on extra", "Service default/gauge"]);
 
     let everywhere = accepted(TIERS, &gauge("tolerations: [{operator: Exists}]"));
-    assert_eq!(everywhere.addon_flows().iter().map(|flow| &flow.to).collect::<Vec<_>>(), [&Nodes::All]);
+    assert_eq!(everywhere.addon_flows().iter().map(|flow| &flow.to).collect::<Vec<_>>(), [&NodeScope::All]);
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn an_add_on_that_may_read_kubelets_metrics_reaches_them() {
 fn a_node_port_or_load_balancer_opens_nothing_to_the_outside_and_gets_a_warning() {
     let objects = on_host("DaemonSet", "gateway", 8443, "", "")
         + &service("gateway", "type: LoadBalancer, ports: [{port: 8443}]");
-    assert!(accepted("", &objects).addon_flows().iter().all(|flow| matches!(flow.from, Sender::Nodes(_))));
+    assert!(accepted("", &objects).addon_flows().iter().all(|flow| matches!(flow.from, FlowSource::Nodes(_))));
     assert_warns("", &objects, &["Service gateway", "8443/tcp", "outside the cluster"]);
     assert_no_warnings("firewall: {rules: [{from: 0.0.0.0/0, to: workers, ports: 8443}]}", &objects);
 }

@@ -1,23 +1,23 @@
-use keelyard_model::{Addon, Blueprint, Options, Site, UserObjects};
+use keelyard_model::{Blueprint, BlueprintOptions, ClusterFacts, RenderedAddon, UserObjects};
 use keelyard_spec::{Cni, Spans};
 use serde_json::{Value, json};
 
 use crate::support::{blueprint, build};
 use crate::{accepted, assert_contains, assert_refused, on_host};
 
-pub fn addons(spec: &str, change: impl Fn(&mut Site)) -> Vec<Addon> {
+pub fn addons(spec: &str, change: impl Fn(&mut ClusterFacts)) -> Vec<RenderedAddon> {
     let blueprint = blueprint(spec);
-    let mut facts = Site::placeholder(blueprint.spec());
+    let mut facts = ClusterFacts::placeholder(blueprint.spec());
     change(&mut facts);
     blueprint.addons(&facts)
 }
 
-pub fn find(addons: &[Addon], kind: &str, name: &str) -> Value {
+pub fn find(addons: &[RenderedAddon], kind: &str, name: &str) -> Value {
     let mut objects = addons.iter().flat_map(|addon| &addon.objects);
     objects.find(|object| (object.kind(), object.name()) == (kind, name)).unwrap().value.clone()
 }
 
-fn proxy_file(addons: &[Addon], name: &str, file: &str) -> Value {
+fn proxy_file(addons: &[RenderedAddon], name: &str, file: &str) -> Value {
     serde_json::from_str(find(addons, "ConfigMap", name)["data"][file].as_str().unwrap()).unwrap()
 }
 
@@ -26,7 +26,7 @@ fn add_ons_come_in_order_and_say_whether_the_bundle_runs_them() {
     let spec = "addons: [{name: mine, manifest: m.yaml}, {name: metrics-server}]";
     let objects = UserObjects::from([("mine".to_owned(), Vec::new())]);
     let blueprint = Blueprint::new(blueprint(spec).spec(), &Spans::none(), objects).unwrap();
-    let addons = blueprint.addons(&Site::placeholder(blueprint.spec()));
+    let addons = blueprint.addons(&ClusterFacts::placeholder(blueprint.spec()));
     let summary: Vec<_> = addons.iter().map(|addon| (addon.name.as_str(), addon.runs_from_bundle)).collect();
     let expected = [
         ("kube-proxy", true),
@@ -43,7 +43,7 @@ fn add_ons_come_in_order_and_say_whether_the_bundle_runs_them() {
 fn a_users_objects_are_passed_on_unchanged() {
     let blueprint =
         accepted("", &on_host("DaemonSet", "agent", 81, "", "").replace("localhost/keelyard", "example.com"));
-    let mine = blueprint.addons(&Site::default()).pop().unwrap();
+    let mine = blueprint.addons(&ClusterFacts::default()).pop().unwrap();
     assert_eq!(mine.objects[0].value["metadata"], json!({"name": "agent", "namespace": "default"}));
     assert!(!mine.runs_from_bundle && blueprint.addon_images().contains("example.com/toolbox:1"));
 }
@@ -51,7 +51,7 @@ fn a_users_objects_are_passed_on_unchanged() {
 #[test]
 fn add_on_names_are_checked() {
     let named = |name: &str, options| build(&format!("addons: [{{name: {name}}}]"), None, options);
-    let strict = Options::default();
+    let strict = BlueprintOptions::default();
     assert_refused(named("metric-server", strict), &["did you mean metrics-server"]);
     assert_refused(named("cilium", strict), &["network.cni"]);
     assert_refused(named("coredns", strict), &["already"]);
@@ -92,8 +92,8 @@ fn kube_proxy_leaves_conntrack_alone_only_in_containers_and_rolls_with_its_setti
 
 #[test]
 fn unmanaged_nodes_get_their_own_kube_proxy_and_the_usual_one_is_unchanged() {
-    let closed = addons("", |facts| facts.guests_invited = false);
-    let open = addons("", |facts| facts.guests_invited = true);
+    let closed = addons("", |facts| facts.allows_unmanaged_nodes = false);
+    let open = addons("", |facts| facts.allows_unmanaged_nodes = true);
     assert_contains(proxy_file(&open, "kube-proxy-guests", "kubeconfig.conf"), &["https://kubernetes:6443"]);
     assert_eq!(find(&closed, "DaemonSet", "kube-proxy"), find(&open, "DaemonSet", "kube-proxy"));
     let pod = &find(&open, "DaemonSet", "kube-proxy-guests")["spec"]["template"]["spec"];
@@ -107,7 +107,7 @@ fn dns_fits_the_cluster() {
     assert_eq!([replicas(""), replicas("pools: [{name: solo, role: control-plane}]")], [2, 1]);
     let moved = addons("network: {serviceCIDR: 172.20.0.0/16}", |_| ());
     assert_eq!(find(&moved, "Service", "kube-dns")["spec"]["clusterIP"], "172.20.0.10");
-    let forwards = |addons: Vec<Addon>| find(&addons, "ConfigMap", "coredns").to_string().contains("forward");
+    let forwards = |addons: Vec<RenderedAddon>| find(&addons, "ConfigMap", "coredns").to_string().contains("forward");
     assert!(forwards(moved) && !forwards(addons("", |facts| facts.no_resolver = true)));
     assert!(!forwards(addons("provider: {local: {uplink: false}}", |_| ())));
     let tainted = addons("pools: [{name: solo, role: control-plane, taints: ['only=me:NoExecute']}]", |_| ());

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_model::cloud::{fact, secret};
-use keelyard_model::{Addon, Site};
+use keelyard_model::{ClusterFacts, RenderedAddon};
 use serde_json::{Value, json};
 
 use crate::addons::{addons, find};
@@ -11,25 +11,25 @@ use crate::{AWS, GCE, OPENSTACK, assert_contains, object};
 
 const CONTROLLER: &str = "openstack-cloud-controller-manager";
 
-fn on_openstack(fields: &str, known: &[(&str, &str)]) -> Vec<Addon> {
+fn on_openstack(fields: &str, known: &[(&str, &str)]) -> Vec<RenderedAddon> {
     let spec = OPENSTACK.replace("provider: openstack", &format!("provider: {{openstack: {{{fields}}}}}"));
     addons(&spec, |facts| {
-        facts.cloud.facts.insert(fact::LOAD_BALANCERS.to_owned(), "true".to_owned());
-        facts.cloud.facts.extend(known.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())));
+        facts.cloud.values.insert(fact::LOAD_BALANCERS.to_owned(), "true".to_owned());
+        facts.cloud.values.extend(known.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())));
     })
 }
 
-fn secret_file(all: &[Addon], name: &str, file: &str) -> String {
+fn secret_file(all: &[RenderedAddon], name: &str, file: &str) -> String {
     let encoded = find(all, "Secret", name)["data"][file].take();
     String::from_utf8(BASE64_STANDARD.decode(encoded.as_str().unwrap()).unwrap()).unwrap()
 }
 
-fn driver(all: &[Addon], kind: &str, name: &str) -> Value {
+fn driver(all: &[RenderedAddon], kind: &str, name: &str) -> Value {
     find(all, kind, name)["spec"]["template"]["spec"]["containers"][0].take()
 }
 
 /// Each class's name, with a star after the default.
-fn classes(all: &[Addon]) -> Vec<String> {
+fn classes(all: &[RenderedAddon]) -> Vec<String> {
     let classes = all.iter().flat_map(|addon| &addon.objects).filter(|object| object.kind() == "StorageClass");
     let is_default =
         |class: &Value| class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true";
@@ -57,7 +57,7 @@ fn services_get_the_same_kind_of_load_balancer_as_the_api() {
 #[test]
 fn openstacks_add_ons_get_the_operators_tls_settings() {
     let all = addons(OPENSTACK, |facts| {
-        facts.cloud.facts.insert(fact::TLS_INSECURE.to_owned(), "true".to_owned());
+        facts.cloud.values.insert(fact::TLS_INSECURE.to_owned(), "true".to_owned());
         facts.cloud.secrets.insert(secret::CLIENT_CERT.to_owned(), "the certificate".to_owned());
         facts.cloud.secrets.insert(secret::CLIENT_KEY.to_owned(), "the key".to_owned());
     });
@@ -99,7 +99,8 @@ fn the_default_class_on_gce_is_one_that_the_workers_can_attach() {
     assert_eq!(of("n4", "{name: w}"), ["pd-balanced*", "hyperdisk-balanced"]);
 
     let beside = |name: &str, is_default| {
-        let made_by_hand = |facts: &mut Site| facts.unmanaged_storage_classes.extend([(name.to_owned(), is_default)]);
+        let made_by_hand =
+            |facts: &mut ClusterFacts| facts.unmanaged_storage_classes.extend([(name.to_owned(), is_default)]);
         classes(&addons(&spec("e2", n4), made_by_hand))
     };
     assert_eq!(beside("hyperdisk-balanced", true), ["pd-balanced*"]);
@@ -108,7 +109,7 @@ fn the_default_class_on_gce_is_one_that_the_workers_can_attach() {
 
     let class = object("storage.k8s.io/v1", "StorageClass", "hyperdisk-balanced", "provisioner: pd.csi.storage.gke.io");
     let own = with_user_addon(&spec("e2", n4), "", &class).unwrap();
-    assert_eq!(classes(&own.addons(&Site::placeholder(own.spec()))), ["pd-balanced*", "hyperdisk-balanced"]);
+    assert_eq!(classes(&own.addons(&ClusterFacts::placeholder(own.spec()))), ["pd-balanced*", "hyperdisk-balanced"]);
 }
 
 #[test]

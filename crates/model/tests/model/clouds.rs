@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_model::cloud::{fact, secret};
-use keelyard_model::{Blueprint, Options, PortClaim, Site, UserObjects, manifest};
+use keelyard_model::{Blueprint, BlueprintOptions, ClusterFacts, PortClaim, UserObjects, manifest};
 use keelyard_spec::Report;
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ fn controllers(spec: &str) -> Vec<Value> {
 }
 
 fn first_of_mine(blueprint: &Blueprint) -> Value {
-    blueprint.addons(&Site::placeholder(blueprint.spec())).pop().unwrap().objects.swap_remove(0).value
+    blueprint.addons(&ClusterFacts::placeholder(blueprint.spec())).pop().unwrap().objects.swap_remove(0).value
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn a_users_workload_follows_the_same_rule_and_enters_the_ledger() {
 
 #[test]
 fn an_add_on_is_refused_where_it_cannot_work() {
-    let named = |spec: &str, name: &str| build(&format!("{spec}addons: [{name}]"), None, Options::default());
+    let named = |spec: &str, name: &str| build(&format!("{spec}addons: [{name}]"), None, BlueprintOptions::default());
     assert_refused(named(OPENSTACK, "cluster-autoscaler"), &["scaling groups"]);
     assert_refused(named(GCE, "node-termination-handler"), &["only on aws"]);
     assert_refused(named("", "aws-load-balancer-controller"), &["only on aws"]);
@@ -152,6 +152,6 @@ fn openstacks_credential_stays_text_and_in_secrets_that_no_worker_mounts() {
     assert!(!find(&all, "DaemonSet", "cinder-csi-node").to_string().contains("secret"));
 
     let without =
-        addons(OPENSTACK, |facts| drop(facts.cloud.facts.insert(fact::VOLUMES.to_owned(), "false".to_owned())));
+        addons(OPENSTACK, |facts| drop(facts.cloud.values.insert(fact::VOLUMES.to_owned(), "false".to_owned())));
     assert!(without.iter().flat_map(|addon| &addon.objects).all(|object| object.kind() != "StorageClass"));
 }

@@ -1,4 +1,4 @@
-use keelyard_model::{Blueprint, Site, Verdict, firewall, parse_port};
+use keelyard_model::{Blueprint, ClusterFacts, Reachability, firewall, parse_port};
 use keelyard_spec::Protocol;
 use serde_json::json;
 
@@ -17,7 +17,7 @@ pools:
   - {name: workers, hosts: [{address: 192.0.2.12, port: 2222}]}
 ";
 
-fn ask(blueprint: &Blueprint, from: &str, to: &str, port: &str) -> Verdict {
+fn ask(blueprint: &Blueprint, from: &str, to: &str, port: &str) -> Reachability {
     let (port, protocol) = parse_port(port).unwrap();
     blueprint.reach(from, to, port, protocol).unwrap()
 }
@@ -144,7 +144,7 @@ fn hosts_keep_ssh_and_are_known_by_address() {
 fn cluster_facts_tell_which_node_an_address_belongs_to() {
     for (cni, pods_are_known) in [("builtin", true), ("calico", false)] {
         let blueprint = blueprint(&format!("network: {{cni: {cni}}}"));
-        let facts = Site::placeholder(blueprint.spec());
+        let facts = ClusterFacts::placeholder(blueprint.spec());
         let is_open = |from: &str| blueprint.reach_at(Some(&facts), from, "control", 2379, Protocol::Tcp).unwrap().open;
         assert!(is_open(&facts.nodes[0].address.to_string()) && !is_open(&facts.nodes[1].address.to_string()));
         assert_eq!((is_open("10.244.0.9"), is_open("10.244.1.9")), (pods_are_known, false));
@@ -191,7 +191,7 @@ fn the_mermaid_chart_has_an_arrow_for_each_pair() {
 #[test]
 fn a_firewall_that_is_off_removes_its_table() {
     let blueprint = blueprint("firewall: {enabled: false}");
-    let facts = Site::placeholder(blueprint.spec());
+    let facts = ClusterFacts::placeholder(blueprint.spec());
     assert_eq!(firewall::nftables(&blueprint, &facts, &facts.nodes[0]), firewall::removal());
 }
 
@@ -199,7 +199,7 @@ fn a_firewall_that_is_off_removes_its_table() {
 #[test]
 fn the_firewall_has_no_named_set_and_no_map() {
     let blueprint = blueprint(TWICE);
-    let facts = Site::placeholder(blueprint.spec());
+    let facts = ClusterFacts::placeholder(blueprint.spec());
     for node in &facts.nodes {
         let script = firewall::nftables(&blueprint, &facts, node);
         assert!(script.contains("ip saddr $cluster") && script.contains("} jump to_"), "{script}");
@@ -212,7 +212,7 @@ fn no_name_can_leave_its_comment() {
     let mut spec = blueprint(TWICE).spec().clone();
     spec.firewall.rules[0].name = format!("\"\n}} flush ruleset $x \\ {}", "é".repeat(200));
     let blueprint = Blueprint::new(&spec, &keelyard_spec::Spans::none(), Default::default()).unwrap();
-    let facts = Site::placeholder(&spec);
+    let facts = ClusterFacts::placeholder(&spec);
     let script = firewall::nftables(&blueprint, &facts, &facts.nodes[0]);
     let comment = script.lines().find(|line| line.contains("flush")).unwrap().split_once("comment ").unwrap().1;
     assert!(comment.len() == 130 && comment.matches('"').count() == 2 && !comment.contains(['$', '\\']), "{comment}");

@@ -1,4 +1,4 @@
-use keelyard_model::{Blueprint, Site, UserObjects, manifest};
+use keelyard_model::{Blueprint, ClusterFacts, UserObjects, manifest};
 use keelyard_spec::{Parsed, Report, yaml};
 use serde_json::json;
 
@@ -33,7 +33,7 @@ fn check(bytes: &[u8], cluster: &Parsed) {
     let count = objects.len();
     match Blueprint::new(&cluster.spec, &cluster.spans, UserObjects::from([("extra".to_owned(), objects)])) {
         Ok(blueprint) => {
-            let addons = blueprint.addons(&Site::placeholder(&cluster.spec));
+            let addons = blueprint.addons(&ClusterFacts::placeholder(&cluster.spec));
             assert_eq!(addons.last().unwrap().objects.len(), count);
             assert!(!blueprint.explain_ports().is_empty());
         }

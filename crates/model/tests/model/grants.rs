@@ -1,4 +1,6 @@
-use keelyard_model::cloud::{Grant, Holder, Names, Rights, autoscaler_env, autoscaler_tags, gcs_condition, issuers};
+use keelyard_model::cloud::{
+    CloudNames, CloudPermissions, Grant, Principal, autoscaler_env, autoscaler_tags, gcs_condition, issuers,
+};
 use keelyard_spec::Role;
 use serde_json::json;
 
@@ -7,7 +9,7 @@ use crate::support::{blueprint, parsed};
 use crate::{AWS, EVERY_AWS_ADDON, GCE, IRSA, OPENSTACK, assert_contains, assert_refused, workload};
 
 const ID: &str = "0123456789ab";
-const CONTROL_PLANE: Holder = Holder::Machines(Role::ControlPlane);
+const CONTROL_PLANE: Principal = Principal::Machines(Role::ControlPlane);
 
 /// Every grant except those for image pulls, which all machines have.
 fn grants(spec: &str) -> Vec<Grant> {
@@ -23,8 +25,8 @@ fn every_node_may_pull_from_the_clouds_registry_and_workers_may_do_nothing_else(
         "ecr:GetDownloadUrlForLayer",
     ];
     let held = |spec: &str, role| {
-        let all = blueprint(spec).grants(ID).into_iter().filter(|grant| grant.holder == Holder::Machines(role));
-        Vec::from_iter(all.flat_map(|grant| grant.rights.actions()))
+        let all = blueprint(spec).grants(ID).into_iter().filter(|grant| grant.principal == Principal::Machines(role));
+        Vec::from_iter(all.flat_map(|grant| grant.permissions.actions()))
     };
     for (spec, switch, actions) in
         [(AWS, "ecr", &ecr[..]), (GCE, "artifactRegistry", &["artifactregistry.repositories.downloadArtifacts"])]
@@ -41,7 +43,7 @@ fn every_node_may_pull_from_the_clouds_registry_and_workers_may_do_nothing_else(
 fn kms_keys_are_used_only_through_ebs_and_s3() {
     let mut conditions = Vec::new();
     for grant in grants(&format!("{AWS}state: s3://bucket")) {
-        let Rights::Iam(document) = grant.rights else { panic!("{} is no policy", grant.name) };
+        let CloudPermissions::Iam(document) = grant.permissions else { panic!("{} is no policy", grant.name) };
         let statements = document["Statement"].as_array().unwrap().iter();
         let of_kms = statements.filter(|statement| statement["Action"].to_string().contains("kms:"));
         conditions.extend(of_kms.map(|statement| json!([grant.name, statement["Condition"]])));
@@ -57,20 +59,20 @@ fn kms_keys_are_used_only_through_ebs_and_s3() {
 #[test]
 fn irsa_moves_each_add_ons_permissions_from_the_control_plane_to_its_account() {
     let [shared, apart] = [AWS, IRSA].map(|provider| grants(&format!("{provider}{EVERY_AWS_ADDON}")));
-    assert!(shared.len() == 6 && shared.iter().all(|grant| grant.holder == CONTROL_PLANE));
+    assert!(shared.len() == 6 && shared.iter().all(|grant| grant.principal == CONTROL_PLANE));
     for (before, after) in shared.iter().zip(&apart) {
         let subjects = vec![format!("system:serviceaccount:kube-system:{}", before.name)];
-        let own = Holder::Accounts { addon: before.name.clone(), subjects };
-        assert_eq!(after.holder, if before.name == "join" { CONTROL_PLANE } else { own });
-        assert_eq!(after.rights, before.rights);
+        let own = Principal::ServiceAccounts { addon: before.name.clone(), subjects };
+        assert_eq!(after.principal, if before.name == "join" { CONTROL_PLANE } else { own });
+        assert_eq!(after.permissions, before.permissions);
     }
-    assert!(grants(GCE).iter().all(|grant| grant.holder == CONTROL_PLANE) && grants(OPENSTACK).is_empty());
+    assert!(grants(GCE).iter().all(|grant| grant.principal == CONTROL_PLANE) && grants(OPENSTACK).is_empty());
 }
 
 #[test]
 fn nothing_is_deleted_or_changed_without_the_clusters_tag() {
     for grant in grants(&format!("{AWS}{EVERY_AWS_ADDON}")) {
-        let Rights::Iam(document) = grant.rights else { panic!("{} is no policy", grant.name) };
+        let CloudPermissions::Iam(document) = grant.permissions else { panic!("{} is no policy", grant.name) };
         for statement in document["Statement"].as_array().unwrap() {
             let verbs = [":Delete", ":Modify", ":Terminate", ":Authorize", ":Attach", ":Detach", ":SetDesired"];
             if verbs.iter().any(|verb| statement["Action"].to_string().contains(verb)) {
@@ -82,11 +84,14 @@ fn nothing_is_deleted_or_changed_without_the_clusters_tag() {
 
 #[test]
 fn backups_open_only_the_clusters_own_prefix_and_never_its_state() {
-    let of = |spec: String| grants(&spec).into_iter().find(|grant| grant.name == "backups").map(|grant| grant.rights);
-    let Some(Rights::Iam(policy)) = of(format!("{AWS}state: s3://bucket/a*b")) else { panic!("there is no policy") };
+    let of =
+        |spec: String| grants(&spec).into_iter().find(|grant| grant.name == "backups").map(|grant| grant.permissions);
+    let Some(CloudPermissions::Iam(policy)) = of(format!("{AWS}state: s3://bucket/a*b")) else {
+        panic!("there is no policy")
+    };
     assert_eq!(policy["Statement"][0]["Resource"], "arn:aws:s3:::bucket/a${*}b/_backups/demo-0123456789ab/*");
     assert_eq!(policy["Statement"][1]["Condition"]["StringLike"]["s3:prefix"], "a${*}b/_backups/demo-0123456789ab/*");
-    let objects = Rights::Objects { bucket: "bucket".into(), prefix: "demo-0123456789ab/".into() };
+    let objects = CloudPermissions::Objects { bucket: "bucket".into(), prefix: "demo-0123456789ab/".into() };
     assert_eq!(of(format!("{GCE}backups: {{to: 'gs://bucket'}}")), Some(objects));
     assert_contains(gcs_condition("b", "\"/"), &[r#"startsWith("projects/_/buckets/b/objects/\"/")"#]);
     assert_eq!([of(AWS.to_owned()), of(format!("{GCE}state: s3://bucket"))], [None, None]);
@@ -99,10 +104,10 @@ fn a_users_permissions_are_granted_checked_and_explained() {
     let mine = with(IRSA, "'route53:List*'").unwrap();
     let grant = mine.grants(ID).pop().unwrap();
     let subjects = vec!["system:serviceaccount:default:dns".to_owned()];
-    assert_eq!(grant.holder, Holder::Accounts { addon: "mine".into(), subjects });
+    assert_eq!(grant.principal, Principal::ServiceAccounts { addon: "mine".into(), subjects });
     assert_contains(json!(mine.explain_credentials().pop()), &["route53:List*", "IRSA", "default:dns"]);
     assert_eq!(
-        with(GCE, "dns.changes.create").unwrap().grants(ID).pop().unwrap().rights.actions(),
+        with(GCE, "dns.changes.create").unwrap().grants(ID).pop().unwrap().permissions.actions(),
         ["dns.changes.create"]
     );
 
@@ -133,7 +138,7 @@ fn the_autoscaler_learns_an_empty_pools_labels_and_taints() {
     let blueprint = blueprint(&format!("{AWS}{pools}"));
     let plan = &blueprint.pools()[1];
     let pool = &blueprint.spec().pools[1];
-    let tags = autoscaler_tags(Names::new(blueprint.spec(), ID), plan, pool);
+    let tags = autoscaler_tags(CloudNames::new(blueprint.spec(), ID), plan, pool);
     let tag = |key: &str| tags[&format!("k8s.io/cluster-autoscaler/{key}")].as_str();
     let keys = ["demo-0123456789ab", "node-template/taint/gpu", "node-template/label/kubernetes.io/arch"];
     assert_eq!(keys.map(tag), ["owned", "yes:NoSchedule", "arm64"]);

@@ -1,4 +1,4 @@
-use keelyard_model::Site;
+use keelyard_model::ClusterFacts;
 use keelyard_spec::Protocol;
 
 use crate::support::blueprint;
@@ -38,7 +38,7 @@ fn explain_knows_the_shared_addresses() {
 fn the_agent_gets_the_last_quarter_of_the_range_that_was_picked_with_any_pod_network() {
     for cni in ["builtin", "flannel", "none"] {
         let blueprint = blueprint(&format!("network: {{cni: {cni}}}"));
-        let facts = Site { node_range: "10.200.7.0/24".parse().ok(), ..Site::default() };
+        let facts = ClusterFacts { node_range: "10.200.7.0/24".parse().ok(), ..ClusterFacts::default() };
         let objects = blueprint.addons(&facts).into_iter().flat_map(|addon| addon.objects);
         let flag = "--load-balancer-addresses=10.200.7.192-10.200.7.254";
         assert_eq!(objects.filter(|object| object.value.to_string().contains(flag)).count(), 1, "{cni}");

@@ -24,7 +24,7 @@ mod versions;
 mod warnings;
 mod workload_roles;
 
-use keelyard_model::{Blueprint, Options};
+use keelyard_model::{Blueprint, BlueprintOptions};
 use keelyard_spec::Report;
 use serde_json::{Value, json};
 
@@ -65,7 +65,7 @@ fn on_host(kind: &str, name: &str, port: u16, spec: &str, pod: &str) -> String {
 }
 
 fn check(spec: &str, objects: &str) -> Result<Blueprint, Report> {
-    support::build(spec, Some(objects), Options::default())
+    support::build(spec, Some(objects), BlueprintOptions::default())
 }
 
 #[track_caller]

@@ -2,9 +2,9 @@
 
 use std::net::Ipv4Addr;
 
-use keelyard_model::node_files::{self, Capacity, Conditions, EtcdStart, NodeSettings, StaticPod};
+use keelyard_model::node_files::{self, Capacity, EtcdStart, MachineTraits, NodeSettings, StaticPod};
 use keelyard_model::user_data::{self, UserData};
-use keelyard_model::{ProxyEnvironment, Site};
+use keelyard_model::{ClusterFacts, ProxyEnvironment};
 use keelyard_spec::{ProxyLogins, Role, Spec};
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ fn node(spec: &Spec) -> NodeSettings {
         kubernetes: spec.kubernetes.clone(),
         network: spec.network.clone(),
         cloud: None,
-        shows_metrics: spec.monitoring().is_some(),
+        exposes_metrics: spec.monitoring().is_some(),
     }
 }
 
@@ -41,7 +41,7 @@ fn static_pods(text: &str) -> [StaticPod; 4] {
 
 fn kubelet(text: &str, in_container: bool, capacity: Capacity) -> Value {
     let spec = spec(text);
-    let conditions = Conditions { in_container, ..Conditions::default() };
+    let conditions = MachineTraits { in_container, ..MachineTraits::default() };
     let config = node_files::kubelet_config(&node(&spec), &conditions, "unix:///s", "/r");
     node_files::with_pool_settings(config, &spec.kubernetes, &spec.pools[0].kubelet, &conditions, capacity)
 }
@@ -57,7 +57,8 @@ fn one_processor_and_two_gigabytes_hold_the_system_and_a_workload() {
     let mut taken = vec![(config["kubeReserved"].clone(), 1), (config["systemReserved"].clone(), 1)];
     let requests = |pod: &Value| pod["spec"]["containers"][0]["resources"]["requests"].clone();
     taken.extend(static_pods("").map(|pod| (requests(&pod.manifest("")), 1)));
-    for object in blueprint.addons(&Site::placeholder(blueprint.spec())).iter().flat_map(|addon| &addon.objects) {
+    for object in blueprint.addons(&ClusterFacts::placeholder(blueprint.spec())).iter().flat_map(|addon| &addon.objects)
+    {
         let spec = &object.value["spec"];
         if spec["template"].is_object() {
             taken.push((requests(&spec["template"]), spec["replicas"].as_u64().unwrap_or(1)));
@@ -141,7 +142,7 @@ fn a_cloud_gets_the_proxy_at_first_boot_and_in_its_controllers_but_no_login() {
     assert_eq!(rendered(&PROXY.replace("noProxy", "atFirstBoot: false, noProxy")), rendered(""));
 
     let blueprint = blueprint(&format!("{AWS}{with_login}"));
-    let addons = blueprint.addons(&Site::placeholder(blueprint.spec()));
+    let addons = blueprint.addons(&ClusterFacts::placeholder(blueprint.spec()));
     let controllers = addons.iter().filter(|addon| addon.calls_cloud).flat_map(|addon| &addon.objects);
     let controllers: Vec<_> = controllers.filter(|object| object.kind() == "Deployment").collect();
     assert!(!controllers.is_empty());

@@ -1,7 +1,7 @@
 //! What holds for every mix of provider, CNI, pools and built-in add-ons.
 
 use keelyard_model::catalog::Placement;
-use keelyard_model::{Blueprint, Client, ports};
+use keelyard_model::{Blueprint, ListenerClient, ports};
 use keelyard_spec::{Cni, Protocol, Role};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -74,8 +74,8 @@ proptest! {
                 let reaches = |port, protocol| is_open(&blueprint, &from.name, &to.name, port, protocol);
                 if runs_on(to.role) {
                 for listener in component.listeners {
-                    let is_needed = listener.clients.contains(&Client::AllNodes)
-                        || listener.clients.contains(&Client::ControlPlane) && from.role == Role::ControlPlane;
+                    let is_needed = listener.clients.contains(&ListenerClient::AllNodes)
+                        || listener.clients.contains(&ListenerClient::ControlPlane) && from.role == Role::ControlPlane;
                     prop_assert!(!is_needed || reaches(listener.port, listener.protocol), "{listener:?} from {from:?}");
                 }
                 }

@@ -1,5 +1,5 @@
 use keelyard_model::schema::api_versions;
-use keelyard_model::{Blueprint, Options, manifest, upgrade_key};
+use keelyard_model::{Blueprint, BlueprintOptions, manifest, upgrade_key};
 use keelyard_spec::Version;
 
 use crate::{
@@ -209,7 +209,7 @@ fn what_a_webhook_or_the_live_object_may_complete_only_gets_a_warning() {
     assert_warns("", &(widget("") + &defaulter), &["spec.size is required"]);
     assert_refused(check("", &(widget("size: big") + &defaulter)), &["whole number"]);
 
-    let exists = Options { cluster_exists: true, ..Options::default() };
+    let exists = BlueprintOptions { cluster_exists: true, ..BlueprintOptions::default() };
     assert_contains(support::build("", Some(&widget("")), exists).unwrap().warnings(), &["spec.size is required"]);
 }
 

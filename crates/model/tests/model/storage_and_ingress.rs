@@ -1,4 +1,4 @@
-use keelyard_model::{Addon, ClassKind, Site};
+use keelyard_model::{ClassKind, ClusterFacts, RenderedAddon};
 use keelyard_spec::release::REDIS_IMAGE;
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ pools: [{name: control, role: control-plane, hosts: [192.0.2.1]}]
 network: {cni: flannel}
 ";
 
-fn names(addons: &[Addon]) -> Vec<&str> {
+fn names(addons: &[RenderedAddon]) -> Vec<&str> {
     addons.iter().map(|addon| addon.name.as_str()).collect()
 }
 
@@ -51,7 +51,7 @@ fn with_another_cni_the_agent_runs_alone_and_only_while_a_feature_is_enabled() {
 
 #[test]
 fn the_builtin_class_is_not_the_default_if_the_cluster_or_an_add_on_has_one() {
-    let defaults = |addons: &[Addon]| {
+    let defaults = |addons: &[RenderedAddon]| {
         [find(addons, "StorageClass", "local"), find(addons, "IngressClass", "traefik")].map(|class| is_default(&class))
     };
     let beside = |kind| addons("addons: [ingress]", |facts| facts.other_default_classes.extend([kind]));
@@ -64,7 +64,7 @@ fn the_builtin_class_is_not_the_default_if_the_cluster_or_an_add_on_has_one() {
             "{{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: example.com/nfs, metadata: \
              {{name: nfs, annotations: {{storageclass.kubernetes.io/is-default-class: '{marked}'}}}}}}"
         );
-        let addons = accepted("", &class).addons(&Site::default());
+        let addons = accepted("", &class).addons(&ClusterFacts::default());
         assert_eq!(is_default(&find(&addons, "StorageClass", "local")), expected);
     }
 }
@@ -113,6 +113,6 @@ fn redis_is_built_only_for_an_add_on_that_names_it() {
 fn an_add_ons_own_class_named_local_takes_the_place_of_keelyards() {
     let class =
         "{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: example.com/nfs, metadata: {name: local}}";
-    let addons = accepted("", class).addons(&Site::default());
+    let addons = accepted("", class).addons(&ClusterFacts::default());
     assert_eq!(find(&addons, "StorageClass", "local")["provisioner"], "example.com/nfs");
 }

@@ -1,4 +1,4 @@
-use keelyard_model::{Blueprint, Options, Site, UserObjects, manifest, twin};
+use keelyard_model::{Blueprint, BlueprintOptions, ClusterFacts, UserObjects, manifest, twin};
 use keelyard_spec::{Role, Spans, Version};
 
 use crate::support::{blueprint, parsed};
@@ -11,7 +11,7 @@ pools:
 
 fn rehearsal(text: &str) -> Blueprint {
     let spec = twin(&parsed(text).unwrap().spec).spec;
-    Blueprint::with_options(&spec, &Spans::none(), UserObjects::new(), Options::REHEARSAL).unwrap()
+    Blueprint::with_options(&spec, &Spans::none(), UserObjects::new(), BlueprintOptions::REHEARSAL).unwrap()
 }
 
 #[test]
@@ -40,13 +40,13 @@ fn the_version_is_the_nearest_that_packages_have() {
 #[test]
 fn two_control_plane_pools_keep_a_quorum() {
     let pools = "pools: [{name: a, role: control-plane, count: 4}, {name: b, role: control-plane, count: 1}]";
-    assert_eq!(rehearsal(pools).spec().count(Role::ControlPlane), 3);
+    assert_eq!(rehearsal(pools).spec().node_count(Role::ControlPlane), 3);
 }
 
 #[test]
 fn builtin_replaces_the_cni_on_its_port_and_with_its_flows() {
     let blueprint = rehearsal("network: {cni: calico}");
-    let facts = Site::placeholder(blueprint.spec());
+    let facts = ClusterFacts::placeholder(blueprint.spec());
     let network = blueprint.addons(&facts).swap_remove(1);
     assert_contains(&network.objects.last().unwrap().value, &["keelyard-network", "--port=4789"]);
     assert_eq!(blueprint.flows(), crate::support::blueprint("network: {cni: calico}").flows());

@@ -1,13 +1,13 @@
 //! What follows the versions of Kubernetes and Cilium, and the source.
 
-use keelyard_model::Site;
+use keelyard_model::ClusterFacts;
 
 use crate::{AWS, OPENSTACK, assert_contains, support};
 
 /// The objects of every add-on, as JSON.
 fn objects(spec: &str) -> String {
     let blueprint = support::blueprint(spec);
-    let addons = blueprint.addons(&Site::placeholder(blueprint.spec()));
+    let addons = blueprint.addons(&ClusterFacts::placeholder(blueprint.spec()));
     addons.iter().flat_map(|addon| &addon.objects).map(|object| object.value.to_string()).collect()
 }
 

@@ -1,7 +1,7 @@
 //! The user's IAM policies, for machines and for service accounts.
 
-use keelyard_model::cloud::{Grant, Holder, Names, Rights, fact};
-use keelyard_model::{Options, Site};
+use keelyard_model::cloud::{CloudNames, CloudPermissions, Grant, Principal, fact};
+use keelyard_model::{BlueprintOptions, ClusterFacts};
 use keelyard_spec::Role;
 use serde_json::{Value, json};
 
@@ -34,16 +34,19 @@ fn grants_for(spec: &str, purpose: &str) -> Vec<Grant> {
 fn a_service_account_gets_a_role_with_the_users_policies_and_the_webhook_names_that_role() {
     let spec = with_roles(&["shop/uploader"], &format!("policyARNs: '{ARN}', policy: {POLICY}"));
     let [inline, managed] = &grants_for(&spec, "shop/uploader")[..] else { panic!("expected two grants") };
-    let Holder::Accounts { addon, subjects } = &inline.holder else { panic!("machines hold it") };
+    let Principal::ServiceAccounts { addon, subjects } = &inline.principal else { panic!("machines hold it") };
     assert_eq!(subjects, &["system:serviceaccount:shop:uploader"]);
-    assert_eq!((&managed.holder, &managed.rights), (&inline.holder, &Rights::Managed(ARN.to_owned())));
+    assert_eq!(
+        (&managed.principal, &managed.permissions),
+        (&inline.principal, &CloudPermissions::Managed(ARN.to_owned()))
+    );
     assert_eq!(blueprint(&spec).explain_credentials().pop().unwrap().permissions, ["s3:PutObject", ARN]);
 
     let all =
-        addons(&spec, |facts| drop(facts.cloud.facts.insert(fact::ACCOUNT.to_owned(), "123456789012".to_owned())));
+        addons(&spec, |facts| drop(facts.cloud.values.insert(fact::ACCOUNT.to_owned(), "123456789012".to_owned())));
     let config = find(&all, "ConfigMap", "pod-identity-webhook")["data"]["config"].take();
     let config: Value = serde_json::from_str(config.as_str().unwrap()).unwrap();
-    let arn = format!("arn:aws:iam::123456789012:role/{}", Names { cluster: "demo", id: ID }.addon_role(addon));
+    let arn = format!("arn:aws:iam::123456789012:role/{}", CloudNames { cluster: "demo", id: ID }.addon_role(addon));
     let entry = json!({"RoleARN": arn, "Audience": "sts.amazonaws.com", "UseRegionalSTS": true});
     assert_eq!(config, json!({"shop/uploader": entry}));
     assert!(!find(&all, "Deployment", "pod-identity-webhook").to_string().contains("AWS_ROLE_ARN"));
@@ -55,7 +58,10 @@ fn the_webhook_is_there_only_for_roles_and_gets_a_certificate() {
     assert_eq!(Vec::from_iter(with.addons_with_webhooks()), ["pod-identity-webhook"]);
     let without = blueprint(IRSA);
     assert!(
-        without.addons(&Site::placeholder(without.spec())).iter().all(|addon| addon.name != "pod-identity-webhook")
+        without
+            .addons(&ClusterFacts::placeholder(without.spec()))
+            .iter()
+            .all(|addon| addon.name != "pod-identity-webhook")
     );
 }
 
@@ -63,10 +69,10 @@ fn the_webhook_is_there_only_for_roles_and_gets_a_certificate() {
 fn accounts_that_read_alike_get_roles_of_their_own() {
     let long = format!("a/{}", "b".repeat(63));
     let accounts = ["a-b/c", "a/b-c", "a/b.c", &format!("{long}.x"), &format!("{long}.y")];
-    let names = Names { cluster: "demo", id: ID };
+    let names = CloudNames { cluster: "demo", id: ID };
     let mut roles = std::collections::BTreeSet::new();
     for grant in grants_for(&with_managed(&accounts), "/") {
-        let Holder::Accounts { addon, .. } = grant.holder else { panic!("machines hold it") };
+        let Principal::ServiceAccounts { addon, .. } = grant.principal else { panic!("machines hold it") };
         roles.insert(names.addon_role(&addon));
     }
     assert!(roles.len() == accounts.len() && roles.iter().all(|role| role.len() <= 64), "{roles:?}");
@@ -74,7 +80,7 @@ fn accounts_that_read_alike_get_roles_of_their_own() {
 
 #[test]
 fn a_role_that_could_not_work_is_refused() {
-    let check = |spec: &str| build(spec, None, Options::default());
+    let check = |spec: &str| build(spec, None, BlueprintOptions::default());
     assert_refused(check(&with_managed(&["kube-system/coredns"])), &["keelyard's add-on coredns"]);
 
     let objects = workload("Deployment", "dns", "", "serviceAccountName: dns", "");
@@ -99,7 +105,7 @@ fn extra_policies_go_to_their_machines_under_names_that_outlast_a_reordering() {
         grants
     };
     let grants = named(ARN, other);
-    assert!(grants.len() == 3 && grants.iter().all(|grant| grant.holder == Holder::Machines(Role::Worker)));
+    assert!(grants.len() == 3 && grants.iter().all(|grant| grant.principal == Principal::Machines(Role::Worker)));
     assert_eq!(named(other, ARN), grants);
 }
 
@@ -107,7 +113,7 @@ fn extra_policies_go_to_their_machines_under_names_that_outlast_a_reordering() {
 fn an_add_on_that_uses_a_role_waits_for_the_webhook() {
     let dependencies = |objects: &str| {
         let blueprint = with_user_addon(&with_managed(&["default/uploader"]), "", objects).unwrap();
-        blueprint.addons(&Site::placeholder(blueprint.spec())).pop().unwrap().depends_on
+        blueprint.addons(&ClusterFacts::placeholder(blueprint.spec())).pop().unwrap().depends_on
     };
     let pod = |account: &str| {
         let spec = format!("spec: {{serviceAccountName: {account}, containers: [{{name: web, image: web}}]}}");

@@ -1,16 +1,16 @@
 //! Builds blueprints from text.
 
-use keelyard_model::{Blueprint, Options, UserObjects, manifest};
-use keelyard_spec::{Arch, Context, Parsed, Report, SourceFile};
+use keelyard_model::{Blueprint, BlueprintOptions, UserObjects, manifest};
+use keelyard_spec::{Arch, Parsed, Report, SourceFile, SpecContext};
 
 /// Reads a spec, given without its name.
 pub fn parsed(text: &str) -> Result<Parsed, Report> {
-    let context = Context { arch: Arch::Amd64, ..Context::new("/srv/demo", "/home/ada") };
+    let context = SpecContext { arch: Arch::Amd64, ..SpecContext::new("/srv/demo", "/home/ada") };
     keelyard_spec::parse(&SourceFile::new("cluster.yaml", format!("name: demo\n{text}")), &context, None)
 }
 
 /// With a manifest, the spec gets the add-on `extra`.
-pub fn build(text: &str, objects: Option<&str>, options: Options) -> Result<Blueprint, Report> {
+pub fn build(text: &str, objects: Option<&str>, options: BlueprintOptions) -> Result<Blueprint, Report> {
     let mut user_objects = UserObjects::new();
     let mut text = text.to_owned();
     if let Some(objects) = objects {
@@ -22,5 +22,5 @@ pub fn build(text: &str, objects: Option<&str>, options: Options) -> Result<Blue
 }
 
 pub fn blueprint(text: &str) -> Blueprint {
-    build(text, None, Options::default()).unwrap_or_else(|report| panic!("{report}"))
+    build(text, None, BlueprintOptions::default()).unwrap_or_else(|report| panic!("{report}"))
 }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 pub struct Environment(pub BTreeMap<String, String>);
 
 impl Environment {
-    pub fn of_this_process() -> Self {
+    pub fn from_process() -> Self {
         let to_utf8 = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             name.into_string().ok().zip(value.into_string().ok())
         };

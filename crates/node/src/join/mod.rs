@@ -1,7 +1,7 @@
 //! Lets a worker in a scaling group join the cluster without any secret in its user data.
 //!
-//! The [`worker`] sends an [`Application`] with a [`proof`] of its instance identity. The [`service`], on a
-//! control-plane node, responds with a [`Grant`]. The two may come from different releases, so their protocol is
+//! The [`worker`] sends an [`JoinRequest`] with a [`proof`] of its instance identity. The [`service`], on a
+//! control-plane node, responds with a [`JoinResponse`]. The two may come from different releases, so their protocol is
 //! versioned by its path, `/v1`.
 
 pub mod proof;
@@ -16,20 +16,22 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use keelyard_protocol::join::{Cloud, Config, FORMAT_VERSION, LargeRanges, Offer, PoolOffer};
+pub use keelyard_protocol::join::{
+    FORMAT_VERSION, InstanceIdentityProvider, JoinOffer, JoinServiceConfig, LargeRanges, PoolOffer,
+};
 
 /// The body of `POST /v1/clusters/<id>/pools/<pool>/join`.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Application {
-    pub claim: Claim,
-    /// The sender's instance identity, signed by its cloud and bound to [`Claim::binding`].
+pub struct JoinRequest {
+    pub claim: JoinClaim,
+    /// The sender's instance identity, signed by its cloud and bound to [`JoinClaim::binding`].
     pub proof: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Claim {
+pub struct JoinClaim {
     /// When the claim was created. Each attempt is later than the one before, which distinguishes it from a replay.
     pub made_at: Timestamp,
     /// Signing requests for kubelet's two keys, as PEM.
@@ -39,7 +41,7 @@ pub struct Claim {
     pub memory_bytes: u64,
 }
 
-impl Claim {
+impl JoinClaim {
     /// Returns the value that the identity proof must sign. It matches no other claim, pool or cluster.
     pub fn binding(&self, cluster_id: &str, pool: &str) -> String {
         let Self { made_at, client_request, serving_request, cpus, memory_bytes } = self;
@@ -51,7 +53,7 @@ impl Claim {
 /// The response to an authenticated worker. It may hold registry passwords.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Grant {
+pub struct JoinResponse {
     pub name: String,
     pub address: Ipv4Addr,
     pub provider_id: String,
@@ -63,7 +65,7 @@ pub struct Grant {
     pub renewal_certificate: Option<String>,
     /// The certificate of the CA that signed the certificates above.
     pub signer: String,
-    /// This field and the next two are copied from the [`Offer`].
+    /// This field and the next two are copied from the [`JoinOffer`].
     pub cluster_name: String,
     pub trust: String,
     pub chain: String,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelyard_model::node_files::Component;
+use keelyard_model::node_files::ControlPlaneComponent;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -77,7 +77,7 @@ impl Container {
         let namespace = label("io.kubernetes.pod.namespace");
         let name = label("io.kubernetes.container.name");
         // The API server keeps serving until a cloud's load balancer has deregistered it, which may take longer.
-        let is_api_server = namespace == "kube-system" && name == Component::ApiServer.name();
+        let is_api_server = namespace == "kube-system" && name == ControlPlaneComponent::ApiServer.name();
         Self {
             id: id.to_owned(),
             pid,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use keelyard_engine::{Action, write_atomically};
 use keelyard_model::node_files::paths;
-use keelyard_protocol::files::{folder_of, unless_missing};
+use keelyard_protocol::files::{parent_directory, unless_missing};
 
 use super::files::link_target;
 use super::fingerprint;
@@ -128,7 +128,7 @@ impl Disk {
     /// Creates a link and its directory without a journal entry, in a place that a reset empties anyway.
     pub fn link_unjournaled(&mut self, path: &str, target: &str) -> Result<()> {
         if self.gate.permit().is_some() {
-            fs_err::create_dir_all(folder_of(Path::new(path)))?;
+            fs_err::create_dir_all(parent_directory(Path::new(path)))?;
             fs_err::os::unix::fs::symlink(target, path)?;
         }
         Ok(())

@@ -23,7 +23,7 @@ pub fn list_directory(directory: impl AsRef<Path>) -> Vec<PathBuf> {
 }
 
 pub fn parse_yaml(text: &str) -> Option<Value> {
-    Some(yaml::parse(&SourceFile::new("", text), &yaml::Limits::SPEC).ok()?.first()?.to_json())
+    Some(yaml::parse(&SourceFile::new("", text), &yaml::YamlLimits::SPEC).ok()?.first()?.to_json())
 }
 
 pub fn has_etcd_data() -> bool {

@@ -3,7 +3,7 @@
 //! Every function that changes the machine takes a [`Permit`], and a dry run's [`Gate`] issues none. So a phase that
 //! forgets about dry runs does not compile. `Disk` and `Journal` hold the gate, and check it themselves.
 
-use keelyard_protocol::Mode;
+use keelyard_protocol::ConvergeMode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gate {
@@ -16,10 +16,10 @@ pub enum Gate {
 pub struct Permit(());
 
 impl Gate {
-    pub fn of(mode: Mode) -> Self {
+    pub fn of(mode: ConvergeMode) -> Self {
         match mode {
-            Mode::Inspect => Self::DryRun,
-            Mode::Start | Mode::Roll { .. } => Self::Open,
+            ConvergeMode::Inspect => Self::DryRun,
+            ConvergeMode::Start | ConvergeMode::Roll { .. } => Self::Open,
         }
     }
 
@@ -51,9 +51,9 @@ mod tests {
 
     #[test]
     fn only_an_inspection_gets_no_permit() {
-        assert!(Gate::of(Mode::Inspect).permit().is_none());
-        assert!(Gate::of(Mode::Start).permit().is_some());
-        assert!(Gate::of(Mode::Roll { within: Duration::ZERO }).permit().is_some());
+        assert!(Gate::of(ConvergeMode::Inspect).permit().is_none());
+        assert!(Gate::of(ConvergeMode::Start).permit().is_some());
+        assert!(Gate::of(ConvergeMode::Roll { timeout: Duration::ZERO }).permit().is_some());
     }
 
     fn listing(directory: &Path) -> Vec<(PathBuf, std::fs::Permissions, Vec<u8>)> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use keelyard_model::node_files::Conditions;
+use keelyard_model::node_files::MachineTraits;
 use keelyard_spec::KUBELET_SYSCTLS;
 use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 
@@ -18,7 +18,7 @@ const CAP_SYS_RESOURCE: u32 = 24;
 pub const FORWARDING_SYSCTLS: &str =
     "# Written by keelyard.\nnet.ipv4.ip_forward = 1\n-net.bridge.bridge-nf-call-iptables = 1\n";
 
-pub fn conditions() -> Result<Conditions> {
+pub fn conditions() -> Result<MachineTraits> {
     let init_environment = std::fs::read("/proc/1/environ").unwrap_or_default();
     let has_container_variable =
         init_environment.split(|byte| *byte == 0).any(|entry| entry.starts_with(b"container="));
@@ -32,7 +32,7 @@ pub fn conditions() -> Result<Conditions> {
         Some(controllers) => controllers.contains("hugetlb"),
         None => Path::new("/sys/fs/cgroup/hugetlb").exists(),
     };
-    Ok(Conditions {
+    Ok(MachineTraits {
         in_container,
         cgroup_v1: controllers.is_none(),
         lacks_sys_resource: capabilities.is_some_and(|set| set & (1 << CAP_SYS_RESOURCE) == 0),

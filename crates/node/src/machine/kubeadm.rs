@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use keelyard_model::node_files::{Component, paths};
+use keelyard_model::node_files::{ControlPlaneComponent, paths};
 use keelyard_protocol::files::unless_missing;
 use serde_json::Value;
 
@@ -36,7 +36,7 @@ fn socket_in_flags(text: &str) -> Option<String> {
 }
 
 /// Whether the component runs from a manifest of kubeadm's, whose processes carry no fingerprint.
-pub fn is_running(component: Component) -> bool {
+pub fn is_running(component: ControlPlaneComponent) -> bool {
     let network_of = |process: &Path| std::fs::read_link(process.join("ns/net")).ok();
     let host_network = network_of(Path::new("/proc/self"));
     let is_its_process = |process: &PathBuf| {
@@ -48,7 +48,7 @@ pub fn is_running(component: Component) -> bool {
 }
 
 /// `command` is the content of `/proc/PID/cmdline`, with a NUL after each argument.
-fn is_command_of(component: Component, command: &str) -> bool {
+fn is_command_of(component: ControlPlaneComponent, command: &str) -> bool {
     let mut args = command.split('\0');
     let binary = args.next().and_then(|path| path.rsplit('/').next());
     binary == Some(component.name()) && args.any(|arg| arg.contains("=/etc/kubernetes/"))
@@ -57,8 +57,8 @@ fn is_command_of(component: Component, command: &str) -> bool {
 /// The probe that tells whether kubeadm's container is ready, with its port as a number.
 ///
 /// The controller-manager and the scheduler have none that can be verified, since they sign their own certificates.
-pub fn readiness_probe(component: Component, container: &Value) -> Option<Value> {
-    if !matches!(component, Component::Etcd | Component::ApiServer) {
+pub fn readiness_probe(component: ControlPlaneComponent, container: &Value) -> Option<Value> {
+    if !matches!(component, ControlPlaneComponent::Etcd | ControlPlaneComponent::ApiServer) {
         return None;
     }
     let mut probe = container["readinessProbe"].get("httpGet").or(container["livenessProbe"].get("httpGet"))?.clone();
@@ -85,7 +85,7 @@ pub fn remove_cluster_files(_: Permit) -> Result<()> {
 }
 
 fn single_files() -> impl Iterator<Item = String> {
-    let manifests = Component::ALL.map(Component::manifest_path);
+    let manifests = ControlPlaneComponent::ALL.map(ControlPlaneComponent::manifest_path);
     KUBECONFIGS.map(paths::kubeconfig).into_iter().chain(manifests).chain([paths::ENCRYPTION_CONFIG.to_owned()])
 }
 
@@ -97,7 +97,7 @@ mod tests {
 
     #[test]
     fn only_the_program_itself_with_the_nodes_own_files_counts() {
-        let is_etcd = |command: &str| is_command_of(Component::Etcd, &command.replace(' ', "\0"));
+        let is_etcd = |command: &str| is_command_of(ControlPlaneComponent::Etcd, &command.replace(' ', "\0"));
         assert!(is_etcd("etcd --key-file=/etc/kubernetes/pki/etcd/server.key"));
         assert!(is_etcd("/usr/local/bin/etcd --name=a --key-file=/etc/kubernetes/pki/etcd/server.key"));
         assert!(!is_etcd("etcd --data-dir=/data"));
@@ -110,8 +110,11 @@ mod tests {
             "ports": [{"name": "probe-port", "containerPort": 2381}],
             "readinessProbe": {"httpGet": {"path": "/readyz", "port": "probe-port"}},
         });
-        assert_eq!(readiness_probe(Component::Etcd, &container), Some(json!({"path": "/readyz", "port": 2381})));
-        assert_eq!(readiness_probe(Component::Scheduler, &container), None);
+        assert_eq!(
+            readiness_probe(ControlPlaneComponent::Etcd, &container),
+            Some(json!({"path": "/readyz", "port": 2381}))
+        );
+        assert_eq!(readiness_probe(ControlPlaneComponent::Scheduler, &container), None);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use keelyard_model::node_files::{Component, StaticPod, paths, units};
+use keelyard_model::node_files::{ControlPlaneComponent, StaticPod, paths, units};
 use keelyard_protocol::files::unless_missing;
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ pub fn fingerprint(of_inputs: String, manifest: &Value) -> String {
 }
 
 /// Returns the fingerprint of each running process of the component. A process that kubeadm started has an empty one.
-fn running(component: Component) -> Vec<String> {
+fn running(component: ControlPlaneComponent) -> Vec<String> {
     let prefix = format!("{}={}:", StaticPod::FINGERPRINT_VARIABLE, component.name());
     let fingerprint = |process: PathBuf| {
         let environment = std::fs::read(process.join("environ")).ok()?;
@@ -40,7 +40,7 @@ fn running(component: Component) -> Vec<String> {
 }
 
 /// Succeeds if the component runs as its manifest says, and is ready.
-pub async fn check(component: Component) -> Result<()> {
+pub async fn check(component: ControlPlaneComponent) -> Result<()> {
     let text = unless_missing(fs_err::read_to_string(component.manifest_path()))?.context("it has no manifest")?;
     let manifest = parse_yaml(&text).context("its manifest is not YAML")?;
     let container = &manifest["spec"]["containers"][0];
@@ -73,13 +73,13 @@ pub async fn check(component: Component) -> Result<()> {
 
 /// Waits for each component in the order in which they depend on each other.
 pub async fn await_all_ready(timeout: Duration) -> Result<()> {
-    for component in Component::ALL {
+    for component in ControlPlaneComponent::ALL {
         await_ready(component, timeout).await?;
     }
     Ok(())
 }
 
-pub async fn await_ready(component: Component, timeout: Duration) -> Result<()> {
+pub async fn await_ready(component: ControlPlaneComponent, timeout: Duration) -> Result<()> {
     let name = component.name();
     let mut wait = Wait::depending_on(SystemService::Kubelet);
     let mut exits = ContainerExits::default();
@@ -104,7 +104,7 @@ pub async fn await_ready(component: Component, timeout: Duration) -> Result<()> 
 }
 
 /// Returns how the container last exited, unless it is running or has not run yet with this manifest and this kubelet.
-fn latest_exit(component: Component) -> Option<ContainerExit> {
+fn latest_exit(component: ControlPlaneComponent) -> Option<ContainerExit> {
     let is_its_own = |log: &PathBuf| log.parent().is_some_and(|directory| directory.ends_with(component.name()));
     let log = logs_of(component.name()).into_iter().rfind(is_its_own)?;
     let modified = |path: &Path| path.metadata().ok()?.modified().ok();
@@ -122,14 +122,14 @@ fn latest_exit(component: Component) -> Option<ContainerExit> {
 }
 
 /// Removes the manifest, and waits until kubelet has stopped the process.
-pub async fn stop(_: Permit, component: Component) -> Result<()> {
+pub async fn stop(_: Permit, component: ControlPlaneComponent) -> Result<()> {
     unless_missing(fs_err::remove_file(component.manifest_path()))?;
     await_stopped(component).await
 }
 
 /// Like [`stop`], but also waits until kubelet has forgotten the pod. Otherwise kubelet would start the next pod of
 /// that name only after a pause of up to 15 seconds.
-pub async fn stop_and_await_removal(permit: Permit, component: Component) -> Result<()> {
+pub async fn stop_and_await_removal(permit: Permit, component: ControlPlaneComponent) -> Result<()> {
     stop(permit, component).await?;
     let is_its_directory = |directory: &PathBuf| {
         let is_static = directory.file_name().is_some_and(|id| !id.to_string_lossy().contains('-'));
@@ -146,7 +146,7 @@ pub async fn stop_and_await_removal(permit: Permit, component: Component) -> Res
     Ok(())
 }
 
-pub async fn await_stopped(component: Component) -> Result<()> {
+pub async fn await_stopped(component: ControlPlaneComponent) -> Result<()> {
     let reason = format!("kubelet has not stopped {}", component.name());
     let mut wait = Wait::depending_on(SystemService::Kubelet);
     while !running(component).is_empty() {

@@ -33,7 +33,7 @@ impl WaitReason {
     }
 
     fn write(&self, reason: &str) -> io::Result<File> {
-        let directory = keelyard_protocol::files::folder_of(&self.path);
+        let directory = keelyard_protocol::files::parent_directory(&self.path);
         std::fs::create_dir_all(directory)?;
         let mut file = NamedTempFile::new_in(directory)?;
         file.write_all(reason.as_bytes())?;

@@ -29,5 +29,5 @@ pub fn schedule(run: &mut PhaseRun) -> Result<()> {
     run.put_with_diff(paths::BACKUP_CONFIG, &serde_json::to_string_pretty(&config)?, SECRET)?;
     let Some(every) = backups.every else { return unit::remove(run, units::BACKUP) };
     unit::install(run, units::BACKUP, &units::backup(every))?;
-    unit::keep_running(run, units::BACKUP, &[paths::NODE_PROGRAM])
+    unit::keep_running(run, units::BACKUP, &[paths::NODE_BINARY])
 }

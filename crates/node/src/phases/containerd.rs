@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 use keelyard_engine::Action;
 use keelyard_model::node_files::{paths, units};
 use keelyard_protocol::RuntimeChoice;
-use keelyard_spec::release::Part;
-use keelyard_spec::{Source, Version};
+use keelyard_spec::release::CoreImage;
+use keelyard_spec::{BundleSource, Version};
 
 use super::containerd_config::{self, DesiredConfig, REGISTRIES};
 use super::containerd_unit::{self, CONFIG, DROP_IN};
@@ -95,7 +95,7 @@ fn prepare_config(
     let conditions = run.outcome.facts.conditions.clone();
     let setup = run.setup;
     let mut wanted = DesiredConfig {
-        pause_image: release.image(Part::Pause),
+        pause_image: release.image(CoreImage::Pause),
         conditions: &conditions,
         registries: &setup.registries,
         uses_bin_dirs: false,
@@ -176,7 +176,7 @@ pub fn images(run: &mut PhaseRun) -> Result<()> {
         if !run.setup.image_archives.is_empty() {
             bail!("only containerd can import the spec's `images`; with {socket}, put them in a registry");
         }
-        if run.setup.node.kubernetes.source == Source::Packages || run.setup.builtin_port.is_some() {
+        if run.setup.node.kubernetes.source == BundleSource::Packages || run.setup.builtin_port.is_some() {
             bail!(
                 "only containerd can import the bundle's images; with {socket}, use `source: upstream` and another `cni`"
             );

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use keelyard_model::node_files::{Conditions, paths};
-use keelyard_protocol::Registry;
+use keelyard_model::node_files::{MachineTraits, paths};
+use keelyard_protocol::RegistrySetup;
 use keelyard_spec::ANY_REGISTRY;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
@@ -15,8 +15,8 @@ pub const DEFAULT_DIRECTORY: &str = "_default";
 
 pub struct DesiredConfig<'a> {
     pub pause_image: String,
-    pub conditions: &'a Conditions,
-    pub registries: &'a BTreeMap<String, Registry>,
+    pub conditions: &'a MachineTraits,
+    pub registries: &'a BTreeMap<String, RegistrySetup>,
     /// Whether containerd is known to read `bin_dirs`, which replaces the deprecated `bin_dir`.
     pub uses_bin_dirs: bool,
 }
@@ -97,13 +97,13 @@ pub fn moved_from(path: &str, text: &str) -> Result<String> {
 }
 
 /// containerd asks for credentials by the host that it talks to.
-pub fn login_host(host: &str, registry: &Registry) -> String {
+pub fn login_host(host: &str, registry: &RegistrySetup) -> String {
     let server = registry.mirror.clone().unwrap_or_else(|| server_url(host));
     server.split("://").last().and_then(|rest| rest.split('/').next()).unwrap_or(host).to_owned()
 }
 
 /// Returns the path and text of each file that tells containerd how to reach one registry.
-pub fn host_files(directory: &str, host: &str, registry: &Registry) -> Vec<(String, String)> {
+pub fn host_files(directory: &str, host: &str, registry: &RegistrySetup) -> Vec<(String, String)> {
     let quoted = |text: &str| Value::from(text).to_string();
     let name = if host == ANY_REGISTRY { DEFAULT_DIRECTORY } else { host };
     let ca_path = format!("{directory}/{name}/ca.crt");
@@ -152,8 +152,8 @@ fn set(config: &mut DocumentMut, path: &[&str], value: Value) -> Result<()> {
 mod tests {
     use super::*;
 
-    fn edited(before: &str, version: i64, registries: &BTreeMap<String, Registry>) -> Result<DocumentMut> {
-        let conditions = &Conditions::default();
+    fn edited(before: &str, version: i64, registries: &BTreeMap<String, RegistrySetup>) -> Result<DocumentMut> {
+        let conditions = &MachineTraits::default();
         let wanted =
             DesiredConfig { pause_image: "pause:1".into(), conditions, registries, uses_bin_dirs: version >= 3 };
         Ok(edit(before, version, &wanted)?.0.parse()?)
@@ -193,7 +193,8 @@ mod tests {
 
     #[test]
     fn a_mirror_of_every_registry_is_containerds_default_and_names_no_server() {
-        let registry = Registry { mirror: Some("https://cache.example".into()), ca: Some("PEM".into()), login: None };
+        let registry =
+            RegistrySetup { mirror: Some("https://cache.example".into()), ca: Some("PEM".into()), login: None };
         let (path, text) = host_files("/c", ANY_REGISTRY, &registry).remove(1);
         assert_eq!(path, "/c/_default/hosts.toml");
         let hosts: DocumentMut = text.parse().unwrap();
@@ -205,7 +206,7 @@ mod tests {
     fn a_password_stays_text_and_goes_to_the_mirror_alone() {
         let password = "a\"\n[x]\\";
         let mirror = Some("https://mirror.example:5000/v2/hub".to_owned());
-        let registry = Registry { mirror, ca: Some("PEM".into()), login: Some(("me".into(), password.into())) };
+        let registry = RegistrySetup { mirror, ca: Some("PEM".into()), login: Some(("me".into(), password.into())) };
         let config = edited("", 2, &BTreeMap::from([("docker.io".to_owned(), registry.clone())])).unwrap();
         let logins = config["plugins"]["io.containerd.grpc.v1.cri"]["registry"]["configs"].as_table().unwrap();
         assert_eq!((logins.len(), logins["mirror.example:5000"]["auth"]["password"].as_str()), (1, Some(password)));

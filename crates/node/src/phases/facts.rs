@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use keelyard_model::node_files::{Component, paths, units};
-use keelyard_protocol::{Facts, Mode, Setup};
+use keelyard_model::node_files::{ControlPlaneComponent, paths, units};
+use keelyard_protocol::{ConvergeMode, NodeFacts, NodeSetup};
 use keelyard_spec::{Role, Version};
 
 use super::static_pods::image_of;
@@ -17,8 +17,8 @@ use crate::services::{etcd_members, storage};
 /// A kubelet in a crash loop may answer for a moment after each start.
 const RECENT_CRASH: Duration = Duration::from_secs(3);
 
-pub async fn gather(setup: &Setup, mode: Mode) -> Result<Facts> {
-    let mut facts = Facts {
+pub async fn gather(setup: &NodeSetup, mode: ConvergeMode) -> Result<NodeFacts> {
+    let mut facts = NodeFacts {
         conditions: kernel::conditions()?,
         no_resolver: !resolver::find().has_server,
         cpus: std::thread::available_parallelism()?.get(),
@@ -28,9 +28,9 @@ pub async fn gather(setup: &Setup, mode: Mode) -> Result<Facts> {
         has_wanted_kubelet: has_wanted_kubelet(setup),
         has_etcd_data: has_etcd_data(),
         api_server_version: api_server_version(),
-        ..Facts::default()
+        ..NodeFacts::default()
     };
-    if mode == Mode::Inspect {
+    if mode == ConvergeMode::Inspect {
         facts.kubelet_healthy = facts.has_kubelet && is_kubelet_healthy().await;
         facts.volume_directories = storage::list_directories(Path::new(paths::VOLUMES))?;
         if setup.node.role == Role::ControlPlane {
@@ -45,24 +45,26 @@ pub async fn is_kubelet_healthy() -> bool {
     answers && !systemd::has_crashed_within(units::KUBELET, RECENT_CRASH)
 }
 
-async fn inspect_control_plane(facts: &mut Facts) {
+async fn inspect_control_plane(facts: &mut NodeFacts) {
     let (checks, health) =
-        tokio::join!(futures::future::join_all(Component::ALL.map(pods::check)), etcd_members::health());
+        tokio::join!(futures::future::join_all(ControlPlaneComponent::ALL.map(pods::check)), etcd_members::health());
     facts.etcd = health.ok();
     facts.control_plane_ready = checks.iter().all(Result::is_ok);
-    let passes_probe =
-        Component::ALL.iter().zip(&checks).any(|(component, check)| *component == Component::Etcd && check.is_ok());
+    let passes_probe = ControlPlaneComponent::ALL
+        .iter()
+        .zip(&checks)
+        .any(|(component, check)| *component == ControlPlaneComponent::Etcd && check.is_ok());
     // A member whose certificates have expired still reports that it is ready, but rejects every client.
     facts.etcd_ready = passes_probe && (facts.control_plane_ready || facts.etcd.is_some());
 }
 
-fn has_wanted_kubelet(setup: &Setup) -> bool {
+fn has_wanted_kubelet(setup: &NodeSetup) -> bool {
     let installed = link_target(format!("{}/kubelet", paths::BIN));
-    setup.programs.get("kubelet").is_some_and(|sha256| installed == Some(paths::stored(sha256)))
+    setup.binaries.get("kubelet").is_some_and(|sha256| installed == Some(paths::stored(sha256)))
 }
 
 fn api_server_version() -> Option<Version> {
-    let manifest = std::fs::read_to_string(Component::ApiServer.manifest_path()).ok()?;
+    let manifest = std::fs::read_to_string(ControlPlaneComponent::ApiServer.manifest_path()).ok()?;
     version_of(image_of(&parse_yaml(&manifest)?))
 }
 

@@ -72,5 +72,5 @@ fn run_netfilter_service(run: &mut PhaseRun) -> Result<()> {
         kernel::allow_forwarding(permit, &mut run.disk.journal)?;
     }
     unit::install(run, units::NETFILTER, &units::netfilter(network.pod_cidr))?;
-    unit::keep_running(run, units::NETFILTER, &[paths::NODE_PROGRAM])
+    unit::keep_running(run, units::NETFILTER, &[paths::NODE_BINARY])
 }

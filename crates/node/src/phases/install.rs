@@ -48,7 +48,7 @@ fn exclude_from_relabelling(run: &mut PhaseRun) -> Result<()> {
 
 fn stored(run: &mut PhaseRun, binary: &str) -> Result<String> {
     let setup = run.setup;
-    let sha256 = setup.programs.get(binary).with_context(|| format!("the bundle has no {binary}"))?;
+    let sha256 = setup.binaries.get(binary).with_context(|| format!("the bundle has no {binary}"))?;
     run.blob(sha256)
 }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use keelyard_engine::Action;
 use keelyard_model::node_files::{paths, units};
 use keelyard_model::ports;
-use keelyard_protocol::join::{Config, FORMAT_VERSION, Offer};
+use keelyard_protocol::join::{FORMAT_VERSION, JoinOffer, JoinServiceConfig};
 
 use super::run::PhaseRun;
 use super::{proxy, unit};
@@ -27,7 +27,7 @@ pub fn serve(run: &mut PhaseRun) -> Result<()> {
     if run.outcome.missing_blobs.len() > missing_before {
         run.record_change(Some(Action::Create), "bundle", "for workers", Vec::new());
     }
-    let config = Config {
+    let config = JoinServiceConfig {
         version: FORMAT_VERSION,
         cluster_id: join.cluster_id.clone(),
         authority: join.authority.clone(),
@@ -42,14 +42,14 @@ pub fn serve(run: &mut PhaseRun) -> Result<()> {
     run.put(paths::JOIN_OFFER, serde_json::to_string_pretty(&join.offer)?, SECRET)?;
     run.put(paths::JOIN_CONFIG, serde_json::to_string_pretty(&config)?, SECRET)?;
     unit::install(run, units::JOIN_SERVICE, &units::join_service())?;
-    let mut inputs = vec![paths::NODE_PROGRAM.to_owned(), paths::JOIN_CONFIG.to_owned()];
+    let mut inputs = vec![paths::NODE_BINARY.to_owned(), paths::JOIN_CONFIG.to_owned()];
     inputs.extend(proxy::configure(run, units::JOIN_SERVICE)?);
     unit::start_if_needed(run, units::JOIN_SERVICE, &inputs, false).map(drop)
 }
 
 /// Returns the blobs that the store must keep for workers: those in the current offer, and those in the next.
 pub fn offered_blobs(run: &PhaseRun) -> BTreeSet<String> {
-    let present = Offer::read(Path::new(paths::JOIN_OFFER)).ok();
+    let present = JoinOffer::read(Path::new(paths::JOIN_OFFER)).ok();
     let offers = present.iter().chain(run.setup.join.as_ref().map(|join| &join.offer));
-    offers.flat_map(Offer::blobs).map(str::to_owned).collect()
+    offers.flat_map(JoinOffer::blobs).map(str::to_owned).collect()
 }

@@ -38,7 +38,7 @@ fn write_files(run: &mut PhaseRun) -> Result<Vec<String>> {
     }
     run.disk.create_directory(paths::MANIFESTS)?;
     run.disk.create_directory(paths::KUBELET_DROP_INS)?;
-    for directory in CREATED_BY_KUBELET.iter().chain(&hardening::PUBLIC_PKI_FOLDERS) {
+    for directory in CREATED_BY_KUBELET.iter().chain(&hardening::PUBLIC_PKI_DIRECTORIES) {
         run.disk.journal.before_creating(directory.as_ref())?;
     }
     let mode = if node.kubernetes.hardening { SECRET } else { PUBLIC };
@@ -97,7 +97,9 @@ fn remove_stale_checkpoints(run: &mut PhaseRun, config: &Value) -> Result<()> {
 
 pub fn record_cri_socket(run: &mut PhaseRun) -> Result<()> {
     let socket = match &run.setup.runtime {
-        RuntimeChoice::Bundled | RuntimeChoice::Detect if run.detect_afresh => runtime::only(&runtime::listening())?,
+        RuntimeChoice::Bundled | RuntimeChoice::Detect if run.redetect_cri_socket => {
+            runtime::only(&runtime::listening())?
+        }
         _ => containerd::socket(run)?,
     };
     let kind = "KubeletConfiguration";

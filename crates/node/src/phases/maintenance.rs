@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use keelyard_model::node_files::{self, paths, units};
-use keelyard_protocol::{Setup, etcd};
+use keelyard_protocol::{NodeSetup, etcd};
 use keelyard_spec::Role;
 
 use super::run::PhaseRun;
@@ -27,10 +27,10 @@ pub fn install(run: &mut PhaseRun) -> Result<()> {
     run.put_with_diff(paths::MAINTENANCE_CONFIG, &serde_json::to_string_pretty(&config)?, SECRET)?;
     unit::install(run, units::MAINTENANCE, &units::maintenance())?;
     // The service reads its settings before each check, so a change to them needs no restart.
-    unit::keep_running(run, units::MAINTENANCE, &[paths::NODE_PROGRAM])
+    unit::keep_running(run, units::MAINTENANCE, &[paths::NODE_BINARY])
 }
 
-fn config(setup: &Setup) -> Config {
+fn config(setup: &NodeSetup) -> Config {
     let node = &setup.node;
     let is_control_plane = node.role == Role::ControlPlane;
     let mut static_pod_inputs = BTreeMap::new();

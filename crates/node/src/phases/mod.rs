@@ -32,7 +32,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use keelyard_protocol::{Converge, Layer, Mode, Outcome, Phase, Selection, Trait};
+use keelyard_protocol::{Converge, ConvergeMode, ConvergeReply, Phase, PhaseLayer, PhaseSelection, PhaseTrait};
 use keelyard_spec::Role;
 
 use self::run::PhaseRun;
@@ -41,22 +41,22 @@ use crate::machine::gate::Gate;
 use crate::machine::runtime;
 use crate::services::certificate_expiry;
 
-pub async fn converge(request: Converge) -> Result<Outcome> {
-    let Converge { setup, phases, mode, etcd, detect_afresh } = request;
+pub async fn converge(request: Converge) -> Result<ConvergeReply> {
+    let Converge { setup, phases, mode, etcd, redetect_cri_socket } = request;
     let facts = facts::gather(&setup, mode).await?;
     let mut run = PhaseRun {
         disk: Disk::open(Gate::of(mode))?,
-        outcome: Outcome { facts, ..Outcome::default() },
+        outcome: ConvergeReply { facts, ..ConvergeReply::default() },
         setup: &setup,
         phases,
         phase: Phase::Preflight,
         mode,
         etcd,
-        detect_afresh,
+        redetect_cri_socket,
     };
     let mut steps = steps(phases, setup.node.role);
     let rolls_both =
-        matches!(mode, Mode::Roll { .. }) && phases.has(Phase::KubeletStart) && steps.iter().any(is_static_pod);
+        matches!(mode, ConvergeMode::Roll { .. }) && phases.has(Phase::KubeletStart) && steps.iter().any(is_static_pod);
     if rolls_both && !facts::is_kubelet_healthy().await {
         move_kubelet_before_static_pods(&mut steps);
     }
@@ -69,7 +69,7 @@ pub async fn converge(request: Converge) -> Result<Outcome> {
         }
     }
     run.outcome.facts.cri_socket = runtime::recorded_cri_socket(&run.disk)?;
-    let has_new_certificates = run.outcome.changes.iter().any(|(phase, _)| phase.layer() == Layer::Credentials);
+    let has_new_certificates = run.outcome.changes.iter().any(|(phase, _)| phase.layer() == PhaseLayer::Credentials);
     if has_new_certificates && let Some(permit) = run.permit() {
         certificate_expiry::publish(permit);
     }
@@ -109,10 +109,10 @@ async fn run_step(run: &mut PhaseRun<'_>, step: Phase) -> Result<()> {
 }
 
 /// Returns the selected phases that a node of this role runs, in order. Phases that run together appear as their group.
-fn steps(phases: Selection, role: Role) -> Vec<Phase> {
-    let mut phases = phases.with_trait(Trait::RunsOnNode);
+fn steps(phases: PhaseSelection, role: Role) -> Vec<Phase> {
+    let mut phases = phases.with_trait(PhaseTrait::RunsOnNode);
     if role != Role::ControlPlane {
-        phases = phases.minus(phases.in_layers(&[Layer::StaticPods]));
+        phases = phases.minus(phases.in_layers(&[PhaseLayer::StaticPods]));
     }
     if phases.has(Phase::ControlPlane) {
         // One roll covers etcd and the control plane, since the API server stops while its etcd restarts.
@@ -125,7 +125,7 @@ fn steps(phases: Selection, role: Role) -> Vec<Phase> {
 }
 
 fn is_static_pod(step: &Phase) -> bool {
-    step.layer() == Layer::StaticPods
+    step.layer() == PhaseLayer::StaticPods
 }
 
 /// Static pods cannot roll without a kubelet, so a broken one is repaired first.
@@ -145,8 +145,14 @@ mod tests {
 
     #[test]
     fn a_node_is_repaired_from_the_bottom_up() {
-        let layers = [Layer::Runtime, Layer::Credentials, Layer::StaticPods, Layer::Kubelet, Layer::Tidy];
-        let mut steps = steps(Selection::all().in_layers(&layers), Role::ControlPlane);
+        let layers = [
+            PhaseLayer::Runtime,
+            PhaseLayer::Credentials,
+            PhaseLayer::StaticPods,
+            PhaseLayer::Kubelet,
+            PhaseLayer::Tidy,
+        ];
+        let mut steps = steps(PhaseSelection::all().in_layers(&layers), Role::ControlPlane);
         move_kubelet_before_static_pods(&mut steps);
         let expected =
             [Phase::Runtime, Phase::Certs, Phase::Kubeconfig, Phase::KubeletStart, Phase::ControlPlane, Phase::Tidy];

@@ -91,7 +91,7 @@ pub fn api_proxy(run: &mut PhaseRun) -> Result<()> {
     let config = serde_json::to_string_pretty(&api_proxy::Config::new(paths::CA, listeners))?;
     run.put_with_diff(paths::API_PROXY_CONFIG, &config, PUBLIC)?;
     unit::install(run, units::API_PROXY, &units::api_proxy())?;
-    unit::keep_running(run, units::API_PROXY, &[paths::NODE_PROGRAM])?;
+    unit::keep_running(run, units::API_PROXY, &[paths::NODE_BINARY])?;
     api_vip(run)
 }
 
@@ -112,7 +112,7 @@ fn api_vip(run: &mut PhaseRun) -> Result<()> {
     };
     run.put_with_diff(paths::API_VIP_CONFIG, &serde_json::to_string_pretty(&config)?, PUBLIC)?;
     unit::install(run, units::API_VIP, &units::api_vip())?;
-    unit::keep_running(run, units::API_VIP, &[paths::NODE_PROGRAM])
+    unit::keep_running(run, units::API_VIP, &[paths::NODE_BINARY])
 }
 
 /// Sets up the pod network, so that the node is Ready as soon as kubelet starts. From then on the agent maintains it.
@@ -121,7 +121,8 @@ pub async fn pod_network(run: &mut PhaseRun<'_>) -> Result<()> {
     run.disk.create_directory(paths::CNI_CONFIG)?;
     let Some(port) = run.setup.builtin_port else { return Ok(()) };
     let settings = &run.setup.node.network;
-    let network = pod_network::Network { pod_cidr: settings.pod_cidr, service_cidr: settings.service_cidr, port };
+    let network =
+        pod_network::PodNetworkConfig { pod_cidr: settings.pod_cidr, service_cidr: settings.service_cidr, port };
     let enforces_policies = settings.enforces_policies();
     run.put(paths::POD_NETWORK, serde_json::to_string_pretty(&pod_network::BootConfig::new(network))?, PUBLIC)?;
     if enforces_policies {

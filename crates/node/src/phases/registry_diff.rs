@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use keelyard_engine::{FieldChange, diff};
-use keelyard_protocol::Registry;
+use keelyard_protocol::RegistrySetup;
 use serde_json::{Value, json};
 use toml_edit::{DocumentMut, Item};
 
@@ -44,7 +44,7 @@ fn without_login(url: &str) -> String {
 }
 
 /// Describes the changed logins in `config.toml`. A login that the spec no longer has is named by its server.
-pub fn of_logins(old: &str, new: &str, registries: &BTreeMap<String, Registry>) -> Vec<FieldChange> {
+pub fn of_logins(old: &str, new: &str, registries: &BTreeMap<String, RegistrySetup>) -> Vec<FieldChange> {
     let old = logins(old);
     let new = logins(new);
     let servers: BTreeSet<_> = old.keys().chain(new.keys()).collect();
@@ -80,13 +80,13 @@ fn children(table: Option<&Item>) -> impl Iterator<Item = (&str, &Item)> {
 
 #[cfg(test)]
 mod tests {
-    use keelyard_model::node_files::Conditions;
+    use keelyard_model::node_files::MachineTraits;
 
     use super::super::containerd_config::{DesiredConfig, edit, host_files};
     use super::*;
 
-    fn registry(mirror: &str, password: &str) -> Registry {
-        Registry { mirror: Some(mirror.into()), ca: None, login: Some(("me".into(), password.into())) }
+    fn registry(mirror: &str, password: &str) -> RegistrySetup {
+        RegistrySetup { mirror: Some(mirror.into()), ca: None, login: Some(("me".into(), password.into())) }
     }
 
     #[test]
@@ -104,7 +104,7 @@ mod tests {
     fn a_new_password_names_its_registry_and_is_not_shown() {
         let registries = |password| BTreeMap::from([("docker.io".to_owned(), registry("https://a.example", password))]);
         let config = |password| {
-            let conditions = Conditions::default();
+            let conditions = MachineTraits::default();
             let wanted = DesiredConfig {
                 pause_image: "pause".into(),
                 conditions: &conditions,

@@ -6,19 +6,19 @@ use std::path::Path;
 use anyhow::Result;
 use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_model::node_files::{EtcdStart, paths};
-use keelyard_protocol::{Mode, Outcome, Phase, Selection, Setup};
+use keelyard_protocol::{ConvergeMode, ConvergeReply, NodeSetup, Phase, PhaseSelection};
 
 use crate::machine::disk::Disk;
 use crate::machine::gate::{Gate, Permit};
 
 pub struct PhaseRun<'a> {
-    pub setup: &'a Setup,
-    pub phases: Selection,
-    pub mode: Mode,
+    pub setup: &'a NodeSetup,
+    pub phases: PhaseSelection,
+    pub mode: ConvergeMode,
     pub etcd: Option<EtcdStart>,
-    pub detect_afresh: bool,
+    pub redetect_cri_socket: bool,
     pub disk: Disk,
-    pub outcome: Outcome,
+    pub outcome: ConvergeReply,
     /// The phase that is running.
     pub phase: Phase,
 }
@@ -54,7 +54,7 @@ impl PhaseRun<'_> {
         if let Some(change) = self.record_change(Some(action), kind, name, fields)
             && action == Action::Update
         {
-            change.disturbs.push(node);
+            change.disrupted_nodes.push(node);
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use keelyard_model::node_files::paths;
-use keelyard_protocol::Mode;
+use keelyard_protocol::ConvergeMode;
 
 use super::run::PhaseRun;
 use super::unit;
@@ -29,7 +29,7 @@ pub async fn converge(run: &mut PhaseRun<'_>, service: SystemService, write_file
     let log = undo_log(service)?;
     // After an interrupted roll, nothing tells which files the running program has read.
     let was_interrupted = !log.is_empty();
-    let Mode::Roll { within } = run.mode else {
+    let ConvergeMode::Roll { timeout } = run.mode else {
         let inputs = write_files(run)?;
         unit::start_if_needed(run, service.unit(), &inputs, was_interrupted)?;
         return run.disk.close_undo_log(log);
@@ -52,13 +52,13 @@ pub async fn converge(run: &mut PhaseRun<'_>, service: SystemService, write_file
         }
     };
 
-    match start_and_await(run, service, &inputs, was_interrupted, within).await {
+    match start_and_await(run, service, &inputs, was_interrupted, timeout).await {
         Ok(()) => {}
         Err(error) if log.is_empty() => return Err(error),
         Err(error) => {
             run.disk.roll_back(&log)?;
             let name = service.name();
-            let result = match start_and_await(run, service, &inputs, true, within).await {
+            let result = match start_and_await(run, service, &inputs, true, timeout).await {
                 Ok(()) => format!("{name} was rolled back to its previous settings, and is healthy."),
                 Err(second) => format!("{name} was rolled back to its previous settings, but {second:#}"),
             };

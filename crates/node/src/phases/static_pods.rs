@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_engine::{Action, diff};
-use keelyard_model::node_files::{self, Component, EtcdStart, StaticPod, paths, units};
-use keelyard_protocol::{Mode, Phase};
+use keelyard_model::node_files::{self, ControlPlaneComponent, EtcdStart, StaticPod, paths, units};
+use keelyard_protocol::{ConvergeMode, Phase};
 use keelyard_spec::yaml;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -29,18 +29,18 @@ struct LastGood {
 const LAST_GOOD: &str = "/var/lib/keelyard-node/last-good.json";
 
 pub async fn write(run: &mut PhaseRun<'_>) -> Result<()> {
-    let Mode::Roll { within } = run.mode else {
+    let ConvergeMode::Roll { timeout } = run.mode else {
         put_all(run, None).await?;
         // A plan shows this removal, so an interrupted roll gets finished. A stale record would make a later roll go
         // back too far.
         return run.remove(LAST_GOOD);
     };
     let last_good = save_last_good(run)?;
-    if let Err(error) = put_all(run, Some(within)).await {
+    if let Err(error) = put_all(run, Some(timeout)).await {
         roll_back(run, &last_good)
             .await
             .with_context(|| format!("{error:#}\nThe previous manifests cannot be restored"))?;
-        let result = match pods::await_all_ready(within).await {
+        let result = match pods::await_all_ready(timeout).await {
             Ok(()) => "The node was rolled back to its previous manifests, and its control plane is ready.".to_owned(),
             Err(second) => format!("The node was rolled back to its previous manifests, but {second:#}"),
         };
@@ -54,7 +54,7 @@ async fn put_all(run: &mut PhaseRun<'_>, wait: Option<Duration>) -> Result<()> {
     if run.phases.has(Phase::EtcdLocal) {
         run.phase = Phase::EtcdLocal;
         let pod = etcd_pod(run)?;
-        let current = run.disk.text(Component::Etcd.manifest_path())?;
+        let current = run.disk.text(ControlPlaneComponent::Etcd.manifest_path())?;
         let is_restart = current.is_some_and(|old| render(run, &pod).is_ok_and(|new| new != old));
         let stops_api_server = is_restart && wait.is_some() && run.phases.has(Phase::ApiServer);
         if stops_api_server && let Some(permit) = run.permit() {
@@ -90,7 +90,7 @@ async fn put_all(run: &mut PhaseRun<'_>, wait: Option<Duration>) -> Result<()> {
 
 fn etcd_pod(run: &PhaseRun) -> Result<StaticPod> {
     let node = &run.setup.node;
-    let existing = run.disk.text(Component::Etcd.manifest_path())?.as_deref().and_then(parse_yaml);
+    let existing = run.disk.text(ControlPlaneComponent::Etcd.manifest_path())?.as_deref().and_then(parse_yaml);
     let first_start = existing.as_ref().and_then(|manifest| {
         let flags = &summary(manifest)["flags"];
         let initial_cluster = flags["initial-cluster"].as_str()?.to_owned();
@@ -174,7 +174,11 @@ fn save_last_good(run: &mut PhaseRun) -> Result<LastGood> {
         return keelyard_protocol::files::parse_versioned(&saved, 1);
     }
     let mut files = BTreeMap::new();
-    for path in Component::ALL.map(Component::manifest_path).iter().chain(run.setup.control_plane_files.keys()) {
+    for path in ControlPlaneComponent::ALL
+        .map(ControlPlaneComponent::manifest_path)
+        .iter()
+        .chain(run.setup.control_plane_files.keys())
+    {
         if let Some(content) = run.disk.read(path)? {
             files.insert(path.clone(), BASE64_STANDARD.encode(content));
         }
@@ -185,14 +189,14 @@ fn save_last_good(run: &mut PhaseRun) -> Result<LastGood> {
 }
 
 async fn roll_back(run: &mut PhaseRun<'_>, last_good: &LastGood) -> Result<()> {
-    let etcd = Component::Etcd.manifest_path();
+    let etcd = ControlPlaneComponent::Etcd.manifest_path();
     for (path, content) in &last_good.files {
         let content = BASE64_STANDARD.decode(content)?;
         let present = run.disk.text(path)?.unwrap_or_default();
         // etcd is not rolled back to an older minor version, because the newer one may already have changed the data.
         let minor = |text: &str| etcd_minor(image_of(&parse_yaml(text)?));
         if *path != etcd || minor(&present) <= minor(&String::from_utf8_lossy(&content)) {
-            let replaced = Component::ALL
+            let replaced = ControlPlaneComponent::ALL
                 .into_iter()
                 .find(|component| component.manifest_path() == *path && present.as_bytes() != content);
             if let Some(component) = replaced

@@ -24,7 +24,7 @@ pub fn is_adopted(run: &PhaseRun) -> bool {
 /// Drop-ins that are added later are the user's own changes to keelyard's unit, and stay.
 pub fn mask_kubelet_drop_ins(run: &mut PhaseRun) -> Result<()> {
     let unit = run.disk.text(systemd::unit_path(units::KUBELET))?;
-    if !is_adopted(run) || unit.as_deref().is_some_and(units::is_keelyards) {
+    if !is_adopted(run) || unit.as_deref().is_some_and(units::is_written_by_keelyard) {
         return Ok(());
     }
     for drop_in in

@@ -15,7 +15,7 @@ pub fn remove_unused(run: &mut PhaseRun) -> Result<()> {
         linked.extend(service_roll::undo_log(service)?.link_targets());
     }
     let offered = join_service::offered_blobs(run);
-    let wanted = run.setup.programs.values().chain(run.setup.archives()).chain(&offered);
+    let wanted = run.setup.binaries.values().chain(run.setup.archives()).chain(&offered);
     let wanted: Vec<_> = wanted.map(|blob| paths::stored(blob)).collect();
     for blob in list_directory(paths::STORE) {
         let blob = blob.to_string_lossy().into_owned();

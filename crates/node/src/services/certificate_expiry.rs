@@ -5,7 +5,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use keelyard_model::node_files::paths;
 use keelyard_pki::{Certificate, Kubeconfig};
-use keelyard_protocol::Expiry;
+use keelyard_protocol::CertificateExpiry;
 
 use super::metrics;
 use crate::machine::files::list_directory;
@@ -16,7 +16,7 @@ pub fn publish(_: Permit) {
     metrics::publish_certificates(Path::new(paths::METRICS), &list());
 }
 
-pub fn list() -> Vec<Expiry> {
+pub fn list() -> Vec<CertificateExpiry> {
     let directories = [paths::PKI, paths::ETCD_PKI, paths::KUBERNETES].into_iter().flat_map(list_directory);
     let files =
         directories.chain([paths::KUBELET_CERT.into(), paths::KUBELET_CLIENT.into(), paths::RENEWAL_CERT.into()]);
@@ -33,7 +33,11 @@ pub fn list() -> Vec<Expiry> {
             Err(_) => Path::new(file.file_name()?),
         };
         let name = short_path.to_string_lossy().into_owned();
-        Some(Expiry { name, expires: certificate.not_after, near_its_end: certificate.near_its_end(Timestamp::now()) })
+        Some(CertificateExpiry {
+            name,
+            expires: certificate.not_after,
+            expires_soon: certificate.expires_soon(Timestamp::now()),
+        })
     };
     files.filter_map(expiry).collect()
 }

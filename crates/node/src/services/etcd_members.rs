@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keelyard_model::node_files::{Component, EtcdStart, etcd_client_url, etcd_peer_url, paths};
-use keelyard_protocol::etcd::{EtcdHealth, Member, Membership};
+use keelyard_model::node_files::{ControlPlaneComponent, EtcdStart, etcd_client_url, etcd_peer_url, paths};
+use keelyard_protocol::etcd::{EtcdHealth, EtcdMember, Membership};
 
-use super::etcd::{Change, Client, EtcdAccess, quorum};
+use super::etcd::{Client, EtcdAccess, MemberChange, check_quorum};
 use crate::machine::gate::Permit;
 use crate::machine::{pods, wait};
 
@@ -33,11 +33,11 @@ pub async fn health() -> Result<EtcdHealth> {
 }
 
 pub async fn add(permit: Permit, name: &str, address: Ipv4Addr) -> Result<EtcdStart> {
-    pods::await_ready(Component::Etcd, TIMEOUT).await?;
+    pods::await_ready(ControlPlaneComponent::Etcd, TIMEOUT).await?;
     let client = client()?;
     let url = etcd_peer_url(address);
     // A member that has started has a name. Its machine has lost the data, so it can only come back as a new member.
-    let is_stale = |member: &Member| member.name == name || (member.has_peer_url(&url) && !member.name.is_empty());
+    let is_stale = |member: &EtcdMember| member.name == name || (member.has_peer_url(&url) && !member.name.is_empty());
     if client.members().await?.iter().any(is_stale) {
         remove(permit, name, address).await?;
     }
@@ -60,7 +60,7 @@ pub async fn promote(_: Permit, address: Ipv4Addr) -> Result<()> {
 pub async fn remove(_: Permit, name: &str, address: Ipv4Addr) -> Result<()> {
     let Membership { members, healthy } = list().await?;
     for member in members.iter().filter(|member| member.name == name || member.has_peer_url(&etcd_peer_url(address))) {
-        quorum(&members, &healthy, member.id, Change::Remove)?;
+        check_quorum(&members, &healthy, member.id, MemberChange::Remove)?;
         client()?.remove(member.id, TIMEOUT).await?;
     }
     Ok(())
@@ -68,7 +68,7 @@ pub async fn remove(_: Permit, name: &str, address: Ipv4Addr) -> Result<()> {
 
 /// Stops this node's API server and moves etcd's leadership away, so that stopping the member disrupts no client.
 pub async fn prepare_for_stop(permit: Permit) -> Result<()> {
-    pods::stop(permit, Component::ApiServer).await?;
+    pods::stop(permit, ControlPlaneComponent::ApiServer).await?;
     transfer_leadership(permit).await
 }
 
@@ -78,7 +78,7 @@ pub async fn transfer_leadership(_: Permit) -> Result<()> {
     let Ok(own) = client.status(client.endpoint()).await else { return Ok(()) };
     if own.is_leader() {
         let Membership { members, healthy } = list().await?;
-        let can_lead = |member: &&Member| member.id != own.id && !member.is_learner && healthy.contains(&member.id);
+        let can_lead = |member: &&EtcdMember| member.id != own.id && !member.is_learner && healthy.contains(&member.id);
         if let Some(next) = members.iter().find(can_lead) {
             client.move_leader(next.id, Duration::from_secs(15)).await?;
         }

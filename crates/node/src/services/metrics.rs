@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use keelyard_protocol::Expiry;
+use keelyard_protocol::CertificateExpiry;
 use keelyard_protocol::files::write_if_changed;
 
 fn family(name: &str, kind: &str, help: &str, samples: impl IntoIterator<Item = (String, i64)>) -> String {
@@ -27,7 +27,7 @@ pub fn publish_backup(directory: &Path, created: Timestamp) {
     publish(directory, "backup.prom", &family(name, "gauge", help, [(String::new(), created.as_second())]));
 }
 
-pub fn publish_certificates(directory: &Path, all: &[Expiry]) {
+pub fn publish_certificates(directory: &Path, all: &[CertificateExpiry]) {
     // kubelet renews its client certificate by itself, after this file is written.
     let issued = all.iter().filter(|expiry| !expiry.name.starts_with("kubelet-client"));
     let samples = issued

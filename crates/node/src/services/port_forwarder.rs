@@ -23,13 +23,13 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// Written as `HOST:TO`, or `HOST:TO:NAMESPACE/NAME`.
 #[derive(Clone, Debug)]
-pub struct Forward {
+pub struct PortMapping {
     host: u16,
     to: u16,
     service: Option<String>,
 }
 
-impl FromStr for Forward {
+impl FromStr for PortMapping {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -42,7 +42,7 @@ impl FromStr for Forward {
 }
 
 /// `nodes` has a directory for each node's disk. Returns only if a port cannot be opened.
-pub async fn run(forwards: Vec<Forward>, nodes: &Path) -> Result<()> {
+pub async fn run(forwards: Vec<PortMapping>, nodes: &Path) -> Result<()> {
     let mut servers = Vec::new();
     for forward in forwards {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, forward.host));
@@ -67,7 +67,7 @@ async fn serve(listener: TcpListener, forwarder: Arc<Forwarder>) -> Infallible {
 }
 
 struct Forwarder {
-    forward: Forward,
+    forward: PortMapping,
     nodes: PathBuf,
     errors: Mutex<ErrorLog>,
 }
@@ -98,7 +98,7 @@ impl Forwarder {
 
     /// The target is looked up for each connection, because Services come and go.
     fn target(&self) -> Result<SocketAddr> {
-        let Forward { to, service, .. } = &self.forward;
+        let PortMapping { to, service, .. } = &self.forward;
         let table = ServiceTable::read(&newest_table(&self.nodes)?)?;
         table.find(*to, service.as_deref()).with_context(|| match service {
             Some(name) => format!("there is no LoadBalancer Service {name} with an address and the TCP port {to}"),

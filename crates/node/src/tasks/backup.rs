@@ -10,7 +10,7 @@ use keelyard_model::node_files::paths;
 use keelyard_protocol::request::{self, Handler};
 
 use super::this_node::ThisNode;
-use crate::services::backup::{self, BackupOutcome, Config, Stored};
+use crate::services::backup::{self, BackupOutcome, Config, StoredBackup};
 use crate::services::etcd::Client;
 
 const RETRY_DELAY: Duration = Duration::from_secs(60);
@@ -29,7 +29,7 @@ pub async fn stream(config: &Path, allow_stale: bool, out: impl Write) -> Result
 }
 
 impl Handler<request::ListBackups> for ThisNode {
-    async fn handle(&self, request: request::ListBackups) -> Result<Vec<Stored>> {
+    async fn handle(&self, request: request::ListBackups) -> Result<Vec<StoredBackup>> {
         let config = Config::read(Path::new(paths::BACKUP_CONFIG))?;
         Config { to: request.to, ..config }.store().await?.list().await
     }

@@ -1,7 +1,7 @@
 //! Handles the requests about etcd's health, its space and its recovery.
 
 use anyhow::Result;
-use keelyard_protocol::etcd::{EtcdHealth, Freshness, LogPosition};
+use keelyard_protocol::etcd::{EtcdHealth, LogPosition, SnapshotFreshness};
 use keelyard_protocol::request::{self, Handler};
 
 use super::restore;
@@ -17,7 +17,7 @@ impl Handler<request::ReadEtcdHealth> for ThisNode {
 }
 
 impl Handler<request::ReadEtcdFreshness> for ThisNode {
-    async fn handle(&self, _: request::ReadEtcdFreshness) -> Result<Freshness> {
+    async fn handle(&self, _: request::ReadEtcdFreshness) -> Result<SnapshotFreshness> {
         client()?.freshness().await
     }
 }

@@ -12,7 +12,7 @@ use crate::machine::{node_lock, systemd, wait};
 
 impl Handler<request::AwaitKubelet> for ThisNode {
     async fn handle(&self, request: request::AwaitKubelet) -> Result<()> {
-        wait::until_healthy(SystemService::Kubelet, request.within, Duration::ZERO).await
+        wait::until_healthy(SystemService::Kubelet, request.timeout, Duration::ZERO).await
     }
 }
 

@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 use keelyard_model::node_files::{EtcdStart, paths, units};
 use keelyard_protocol::etcd::Membership;
 use keelyard_protocol::request::{self, Handler, Request};
-use keelyard_protocol::{Outcome, Report};
+use keelyard_protocol::{ConvergeReply, NodeReport};
 use serde_json::Value;
 
 pub use self::reset::reset;
@@ -29,12 +29,12 @@ use crate::machine::{node_lock, pods, systemd, wait, wait_reason};
 use crate::phases;
 use crate::services::{etcd_members, maintenance, probe};
 
-pub async fn answer(request: Request) -> Result<Value> {
+pub async fn handle_request(request: Request) -> Result<Value> {
     request.dispatch(&ThisNode).await
 }
 
 impl Handler<request::Converge> for ThisNode {
-    async fn handle(&self, request: request::Converge) -> Result<Outcome> {
+    async fn handle(&self, request: request::Converge) -> Result<ConvergeReply> {
         // An inspection also takes the lock, because what it observes in the middle of a roll is stale a moment later.
         let _lock = node_lock::acquire()?;
         phases::converge(request).await
@@ -43,14 +43,14 @@ impl Handler<request::Converge> for ThisNode {
 
 impl Handler<request::AwaitControlPlane> for ThisNode {
     async fn handle(&self, request: request::AwaitControlPlane) -> Result<()> {
-        pods::await_all_ready(request.within).await
+        pods::await_all_ready(request.timeout).await
     }
 }
 
 impl Handler<request::AwaitDns> for ThisNode {
     async fn handle(&self, request: request::AwaitDns) -> Result<()> {
         let name = &request.name;
-        let resolved = probe::dns(SocketAddr::from((request.server, 53)), name, request.expected, request.within);
+        let resolved = probe::dns(SocketAddr::from((request.server, 53)), name, request.expected, request.timeout);
         wait::during(&format!("cluster DNS at {} does not resolve {name}", request.server), resolved).await
     }
 }
@@ -123,7 +123,7 @@ impl Handler<request::StoreBackup> for ThisNode {
 }
 
 impl Handler<request::Report> for ThisNode {
-    async fn handle(&self, _: request::Report) -> Result<Report> {
+    async fn handle(&self, _: request::Report) -> Result<NodeReport> {
         report::report()
     }
 }

@@ -1,7 +1,7 @@
 //! Handles the requests of `keelyard reboot`. They change no file.
 
 use anyhow::Result;
-use keelyard_model::node_files::{Component, units};
+use keelyard_model::node_files::{ControlPlaneComponent, units};
 use keelyard_protocol::request::{self, Handler};
 
 use super::this_node::ThisNode;
@@ -45,7 +45,7 @@ fn stop_api_server_and_etcd(permit: Permit) -> Result<()> {
     let running = containers::running(&containerd)?;
     // kubelet would start each container again.
     systemd::control(permit, "stop", units::KUBELET)?;
-    for component in [Component::ApiServer, Component::Etcd] {
+    for component in [ControlPlaneComponent::ApiServer, ControlPlaneComponent::Etcd] {
         let is_component =
             |container: &&Container| container.namespace == "kube-system" && container.name == component.name();
         let selected: Vec<_> = running.iter().filter(is_component).cloned().collect();

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use keelyard_model::node_files::{Component, paths, units};
+use keelyard_model::node_files::{ControlPlaneComponent, paths, units};
 use keelyard_model::user_data::JOIN_UNIT;
-use keelyard_protocol::Report;
+use keelyard_protocol::NodeReport;
 
 use crate::machine::{command, pods, systemd};
 use crate::services::{backup, certificate_expiry, etcd_members, maintenance};
 
-pub fn report() -> Result<Report> {
-    Ok(Report {
+pub fn report() -> Result<NodeReport> {
+    Ok(NodeReport {
         certificates: certificate_expiry::list(),
-        backups: backup::Status::read(Path::new(paths::BACKUP_STATUS))?,
+        backups: backup::NodeBackupStatus::read(Path::new(paths::BACKUP_STATUS))?,
         renewal_failure: maintenance::renewal_failure(),
     })
 }
@@ -44,7 +44,7 @@ pub async fn diagnose() -> BTreeMap<String, String> {
     }
     if Path::new(paths::ETCD_PKI).exists() {
         let mut health = String::new();
-        for component in Component::ALL {
+        for component in ControlPlaneComponent::ALL {
             let status = match pods::check(component).await {
                 Ok(()) => "ready".to_owned(),
                 Err(error) => format!("{error:#}"),

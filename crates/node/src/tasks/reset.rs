@@ -116,7 +116,7 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
 /// A takeover that failed has put kubeadm's files back, and the node's pods and data must then stay.
 fn is_still_kubeadms(journal: &Journal) -> Result<bool> {
     let unit = unless_missing(fs_err::read_to_string(systemd::unit_path(units::KUBELET)))?;
-    let has_our_unit = unit.is_some_and(|text| units::is_keelyards(&text));
+    let has_our_unit = unit.is_some_and(|text| units::is_written_by_keelyard(&text));
     // An interrupted reset has removed kubelet's configuration before the unit, and must still finish.
     Ok(kubeadm::is_adopted(journal) && !has_our_unit && Path::new(paths::KUBELET_CONFIG).exists())
 }

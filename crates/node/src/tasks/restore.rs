@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use keelyard_engine::write_atomically;
-use keelyard_model::node_files::{Component, NodeSettings, etcd_restore, paths, units};
+use keelyard_model::node_files::{ControlPlaneComponent, NodeSettings, etcd_restore, paths, units};
 use keelyard_protocol::files::unless_missing;
 use keelyard_spec::release::{BUSYBOX_IMAGE, TOOLBOX_IMAGE};
 use keelyard_spec::yaml;
@@ -17,11 +17,11 @@ use crate::machine::{command, pods, runtime, systemd, wait};
 use crate::services::etcd::Wal;
 
 pub async fn stop_control_plane(permit: Permit) -> Result<()> {
-    let had_pods = Component::ALL.iter().any(|component| Path::new(&component.manifest_path()).exists());
-    for component in Component::ALL {
+    let had_pods = ControlPlaneComponent::ALL.iter().any(|component| Path::new(&component.manifest_path()).exists());
+    for component in ControlPlaneComponent::ALL {
         unless_missing(fs_err::remove_file(component.manifest_path()))?;
     }
-    for component in Component::ALL {
+    for component in ControlPlaneComponent::ALL {
         pods::await_stopped(component).await?;
     }
     // kubelet is restarted so that it forgets the mirror pods. Otherwise it would keep trying to delete them, for ten

@@ -1,7 +1,7 @@
 //! Handles the requests that stop a node's pods before it is powered off. They change no file, so a boot undoes them.
 
 use anyhow::Result;
-use keelyard_model::node_files::{Component, units};
+use keelyard_model::node_files::{ControlPlaneComponent, units};
 use keelyard_protocol::request::{self, Handler};
 
 use super::this_node::ThisNode;
@@ -36,7 +36,7 @@ impl Handler<request::StopSystemPods> for ThisNode {
         let Some(containerd) = running_containerd()? else { return Ok(()) };
         let system_containers = containers::running(&containerd)?.into_iter().filter(serves_workloads);
         let (etcd, stateless): (Vec<_>, Vec<_>) =
-            system_containers.partition(|container| container.name == Component::Etcd.name());
+            system_containers.partition(|container| container.name == ControlPlaneComponent::Etcd.name());
         // These are killed, because they keep no data and would only wait for their clients to move to another replica.
         stateless.iter().for_each(|container| container.kill(permit));
         containers::stop(permit, &containerd, &etcd);
@@ -46,6 +46,6 @@ impl Handler<request::StopSystemPods> for ThisNode {
 
 /// Returns whether other pods may need this container while they terminate.
 fn serves_workloads(container: &Container) -> bool {
-    let names = ["coredns", Component::ApiServer.name(), Component::Etcd.name()];
+    let names = ["coredns", ControlPlaneComponent::ApiServer.name(), ControlPlaneComponent::Etcd.name()];
     container.namespace == "kube-system" && names.contains(&container.name.as_str())
 }

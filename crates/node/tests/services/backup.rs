@@ -1,17 +1,19 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use keelyard_node::services::backup::{self, BackupOutcome, BackupStore, Cluster, Config, Identity, Status, Stored};
+use keelyard_node::services::backup::{
+    self, BackupOutcome, BackupSecretKey, BackupSource, BackupStore, Config, NodeBackupStatus, StoredBackup,
+};
 
 use crate::etcd::{Etcd, Server};
 use crate::support::{Process, eventually, free_address, this_test_again};
 
-fn config(etcd: &Etcd, server: &Server, identity: &Identity, to: &str) -> Config {
+fn config(etcd: &Etcd, server: &Server, identity: &BackupSecretKey, to: &str) -> Config {
     let keys_file = etcd.directory.path().join("keys.json");
     fs_err::write(&keys_file, "the keys").unwrap();
     Config {
         version: backup::CONFIG_VERSION,
-        cluster: Cluster { name: "demo".into(), id: "abc123".into(), kubernetes_version: "1.34.3".into() },
+        cluster: BackupSource { name: "demo".into(), id: "abc123".into(), kubernetes_version: "1.34.3".into() },
         etcd: etcd.access(&[server]),
         recipient: identity.recipient(),
         keys_file,
@@ -23,8 +25,8 @@ fn config(etcd: &Etcd, server: &Server, identity: &Identity, to: &str) -> Config
 }
 
 /// Takes a backup, in a later second than the one before.
-async fn take_backup(config: &Config) -> Stored {
-    if let Some(last) = Status::read(&config.status_file).unwrap().last_success {
+async fn take_backup(config: &Config) -> StoredBackup {
+    if let Some(last) = NodeBackupStatus::read(&config.status_file).unwrap().last_success {
         eventually("the next second", async || jiff::Timestamp::now().as_second() > last.created.as_second()).await;
     }
     match backup::run_scheduled(config).await.unwrap() {
@@ -33,7 +35,7 @@ async fn take_backup(config: &Config) -> Stored {
     }
 }
 
-fn assert_restores(etcd: &Etcd, file: &Path, identity: &Identity, value: &[u8]) {
+fn assert_restores(etcd: &Etcd, file: &Path, identity: &BackupSecretKey, value: &[u8]) {
     let snapshot = etcd.directory.path().join("snapshot.db");
     let opened = backup::open(file, identity, Some(&snapshot)).unwrap();
     assert_eq!(opened.keys, b"the keys");
@@ -45,7 +47,7 @@ fn assert_restores(etcd: &Etcd, file: &Path, identity: &Identity, value: &[u8]) 
 #[ignore = "needs the bundle's etcd"]
 async fn only_the_leader_backs_up_and_only_its_own_old_backups_go() {
     let (etcd, first) = Etcd::start().await;
-    let identity = Identity::generate();
+    let identity = BackupSecretKey::generate();
     let client = etcd.client(&[&first]);
     let second = etcd.join(&client, "second").await;
     let to = etcd.directory.path().join("backups");
@@ -58,7 +60,7 @@ async fn only_the_leader_backs_up_and_only_its_own_old_backups_go() {
     let foreign_files =
         ["20010101T000000Z.kybackup", "20020101T000000Z.kybackup", "notes.txt"].map(|name| directory.join(name));
     foreign_files.iter().for_each(|file| fs_err::write(file, "not a backup").unwrap());
-    let other = Cluster { id: "another".into(), ..leader.cluster.clone() };
+    let other = BackupSource { id: "another".into(), ..leader.cluster.clone() };
     backup::write_backup(&client, &other, b"", &leader.recipient, fs_err::File::create(&foreign_files[0]).unwrap())
         .await
         .unwrap();
@@ -76,7 +78,7 @@ async fn only_the_leader_backs_up_and_only_its_own_old_backups_go() {
     let stricter = Config { keep: 1.try_into().unwrap(), ..leader };
     backup::run_scheduled(&stricter).await.unwrap_err();
     assert_eq!(store.list().await.unwrap()[2..], backups[1..]);
-    let status = Status::read(&stricter.status_file).unwrap();
+    let status = NodeBackupStatus::read(&stricter.status_file).unwrap();
     assert_eq!(status.last_success.as_ref(), backups.last());
     assert!(status.last_failure.unwrap().error.contains("does not answer"));
 }
@@ -88,7 +90,7 @@ async fn backups_go_to_s3_and_come_back() {
         return with_s3_server().await;
     }
     let (etcd, server) = Etcd::start().await;
-    let identity = Identity::generate();
+    let identity = BackupSecretKey::generate();
     let config = config(&etcd, &server, &identity, "s3://backups/some prefix/");
     etcd.put(&server, "key", b"precious value").await;
     let mut backups = vec![take_backup(&config).await, take_backup(&config).await];
@@ -140,7 +142,7 @@ async fn with_s3_server() {
 
 #[tokio::test]
 async fn a_destination_that_cannot_work_is_refused() {
-    let cluster = Cluster { name: "demo".into(), id: "abc123".into(), kubernetes_version: "1.34.3".into() };
+    let cluster = BackupSource { name: "demo".into(), id: "abc123".into(), kubernetes_version: "1.34.3".into() };
     for (to, cause) in
         [("backups", "absolute path"), ("ftp://bucket", "s3:// or gs://"), ("s3:///x", "name of a bucket")]
     {

@@ -3,8 +3,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelyard_node::services::etcd::{Change, Client, EtcdAccess, LockAttempt, Wal, quorum};
-use keelyard_pki::Profile;
+use keelyard_node::services::etcd::{Client, EtcdAccess, LockAttempt, MemberChange, Wal, check_quorum};
+use keelyard_pki::CertificateProfile;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -40,8 +40,8 @@ impl Etcd {
         let ca = authority();
         let directory = etcd.directory.path();
         fs_err::write(directory.join("ca.crt"), ca.certificate().unwrap().to_pem()).unwrap();
-        let member = Profile::peer("member", vec![], vec![[127, 0, 0, 1].into()]);
-        for (name, profile) in [("member", member), ("healthcheck-client", Profile::client("client", &[]))] {
+        let member = CertificateProfile::peer("member", vec![], vec![[127, 0, 0, 1].into()]);
+        for (name, profile) in [("member", member), ("healthcheck-client", CertificateProfile::client("client", &[]))] {
             let pair = ca.issue(&profile, jiff::Timestamp::now()).unwrap();
             fs_err::write(directory.join(format!("{name}.crt")), pair.cert).unwrap();
             fs_err::write(directory.join(format!("{name}.key")), pair.key).unwrap();
@@ -182,8 +182,8 @@ async fn a_cluster_grows_to_three_loses_a_member_and_shrinks() {
     first.process = None;
     let client = etcd.client(&[&first, &second, &third]);
     let healthy = client.healthy(&members).await;
-    assert!(quorum(&members, &healthy, id("third"), Change::Stop).unwrap_err().0.contains("replace first"));
-    quorum(&members, &healthy, id("first"), Change::Remove).unwrap();
+    assert!(check_quorum(&members, &healthy, id("third"), MemberChange::Stop).unwrap_err().0.contains("replace first"));
+    check_quorum(&members, &healthy, id("first"), MemberChange::Remove).unwrap();
     for name in ["first", "first", "second"] {
         client.remove(id(name), TIMEOUT).await.unwrap();
     }

@@ -5,11 +5,11 @@ use std::thread::{Scope, scope, sleep};
 use std::time::{Duration, Instant};
 
 use keelyard_kube::{Api, Kind};
-use keelyard_node::services::agent::Part;
+use keelyard_node::services::agent::AgentPart;
 use keelyard_node::services::api_vip;
 use keelyard_node::services::load_balancer::LoadBalancer;
 use keelyard_spec::Version;
-use keelyard_testbed::BareApi;
+use keelyard_testbed::StandaloneApiServer;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio::sync::{oneshot, watch};
@@ -105,7 +105,7 @@ impl Lan {
 struct Server {
     api: Api,
     is_reachable: watch::Sender<bool>,
-    processes: BareApi,
+    processes: StandaloneApiServer,
     runtime: Runtime,
 }
 
@@ -113,7 +113,8 @@ impl Server {
     fn start(lan: &Lan) -> Self {
         let bundle = keelyard_testbed::bundle(Version::new(1, 34, 3)).unwrap();
         let runtime = Runtime::new().unwrap();
-        let processes = runtime.block_on(BareApi::start(&bundle, env!("CARGO_TARGET_TMPDIR").as_ref())).unwrap();
+        let processes =
+            runtime.block_on(StandaloneApiServer::start(&bundle, env!("CARGO_TARGET_TMPDIR").as_ref())).unwrap();
         let api = runtime.block_on(async { processes.connect().unwrap() });
         let is_reachable = watch::Sender::new(true);
         for net in &lan.nodes {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use keelyard_pki::{Authority, Profile};
+use keelyard_pki::{Authority, CertificateProfile};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpSocket, TcpStream};
@@ -41,7 +41,7 @@ pub fn authority() -> Authority {
 
 impl FakeApi {
     pub fn start(name: u8, ca: &Authority, behavior: Behavior) -> Self {
-        let profile = Profile::server("api", vec!["kubernetes".into()], vec![]);
+        let profile = CertificateProfile::server("api", vec!["kubernetes".into()], vec![]);
         let pair = ca.issue(&profile, Timestamp::now()).unwrap();
         let chain = vec![CertificateDer::from_pem_slice(pair.cert.as_bytes()).unwrap()];
         let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into());

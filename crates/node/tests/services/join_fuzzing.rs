@@ -16,7 +16,10 @@ use keelyard_model::cloud::{GCE_CLUSTER_LABEL, GCE_POOL_LABEL};
 use keelyard_model::user_data::JOIN_SERVER_NAME;
 use keelyard_node::join::proof::{self, Environment, Gce, GceEndpoints, IdentityProof, ScalingGroup, VerifiedInstance};
 use keelyard_node::join::service::JoinService;
-use keelyard_node::join::{Application, Claim, Cloud, Config, FORMAT_VERSION, JoinError, Offer, PoolOffer, sha256};
+use keelyard_node::join::{
+    FORMAT_VERSION, InstanceIdentityProvider, JoinClaim, JoinError, JoinOffer, JoinRequest, JoinServiceConfig,
+    PoolOffer, sha256,
+};
 use keelyard_pki::SigningRequest;
 use keelyard_spec::Arch;
 use proptest::prelude::*;
@@ -108,8 +111,10 @@ impl FakeCloud {
         Self { runtime, key, origin: format!("http://{address}"), environment, requests }
     }
 
-    fn proof(&self, cloud: &Cloud) -> Box<dyn IdentityProof> {
-        let Cloud::Gce { project, .. } = cloud else { return proof::of(cloud, &self.environment).unwrap() };
+    fn proof(&self, cloud: &InstanceIdentityProvider) -> Box<dyn IdentityProof> {
+        let InstanceIdentityProvider::Gce { project, .. } = cloud else {
+            return proof::for_cloud(cloud, &self.environment).unwrap();
+        };
         let origin = &self.origin;
         let endpoints = GceEndpoints {
             metadata: origin.clone(),
@@ -128,7 +133,7 @@ impl FakeCloud {
     }
 
     /// Returns a function that verifies a proof for the binding `b`. No proof may cause an internal error.
-    fn checker(&self, cloud: &Cloud) -> impl Fn(&str) -> Option<VerifiedInstance> + use<'_> {
+    fn checker(&self, cloud: &InstanceIdentityProvider) -> impl Fn(&str) -> Option<VerifiedInstance> + use<'_> {
         let proof = self.proof(cloud);
         move |text| match self.runtime.block_on(proof.verify(text, "b", GROUP)) {
             Ok(member) => Some(member),
@@ -145,8 +150,8 @@ impl FakeCloud {
     }
 }
 
-fn gce() -> Cloud {
-    Cloud::Gce { project: "p".into(), metadata_address: Ipv4Addr::LOCALHOST }
+fn gce() -> InstanceIdentityProvider {
+    InstanceIdentityProvider::Gce { project: "p".into(), metadata_address: Ipv4Addr::LOCALHOST }
 }
 
 fn claims(binding: &str) -> Value {
@@ -156,7 +161,7 @@ fn claims(binding: &str) -> Value {
 }
 
 fn signing_request() -> String {
-    SigningRequest::write(&SigningRequest::generate_key().unwrap(), "system:node:other").unwrap()
+    SigningRequest::create_pem(&SigningRequest::generate_key().unwrap(), "system:node:other").unwrap()
 }
 
 struct TestService {
@@ -171,19 +176,19 @@ impl TestService {
         let cloud = FakeCloud::start();
         let ca = authority();
         let directory = TempDir::new().unwrap();
-        let program = sha256(BLOB);
-        fs_err::write(directory.path().join(&program), BLOB).unwrap();
+        let node_binary = sha256(BLOB);
+        fs_err::write(directory.path().join(&node_binary), BLOB).unwrap();
         let pool = PoolOffer {
             group: GROUP.name.into(),
             extra_groups: Vec::new(),
             arch: Arch::Amd64,
-            blobs: [program.clone()].into(),
-            program,
-            marks: Value::Null,
+            blobs: [node_binary.clone()].into(),
+            node_binary,
+            labels_and_taints: Value::Null,
             setup: json!("PRIVATE setup"),
             large_ranges: None,
         };
-        let offer = Offer {
+        let offer = JoinOffer {
             version: FORMAT_VERSION,
             cluster_name: "demo".into(),
             signer: ca.clone(),
@@ -197,7 +202,7 @@ impl TestService {
         let address = listener.local_addr().unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(ca.cert.as_bytes()).unwrap()).unwrap();
-        let config = Config {
+        let config = JoinServiceConfig {
             version: FORMAT_VERSION,
             cluster_id: GROUP.cluster_id.into(),
             authority: ca,
@@ -246,16 +251,16 @@ fn only_an_intact_join_request_is_authenticated() {
         let client_request = signing_request();
         let serving_request = signing_request();
         let claim =
-            Claim { made_at: Timestamp::now(), client_request, serving_request, cpus: 2, memory_bytes: 1 << 30 };
+            JoinClaim { made_at: Timestamp::now(), client_request, serving_request, cpus: 2, memory_bytes: 1 << 30 };
         let binding = claim.binding(GROUP.cluster_id, GROUP.pool);
-        let sample = json!(Application { claim, proof: service.cloud.sign(&claims(&binding)) });
+        let sample = json!(JoinRequest { claim, proof: service.cloud.sign(&claims(&binding)) });
         assert!(service.join(sample.to_string().as_bytes()).1.contains(AUTHENTICATED));
         let reshaped = fuzz::reshaped(vec![sample.clone()]).prop_map(|value| Bytes(value.to_string().into()));
         fuzz::once(runner, prop_oneof![fuzz::damaged(vec![sample.to_string().into()], FRAGMENTS), reshaped], |body| {
             let (status, message) = service.join(&body.0);
             assert!([400, 403].contains(&status) && !message.contains(char::is_control), "{status} {message}");
             if message.contains(AUTHENTICATED) {
-                let Application { claim, proof } = serde_json::from_slice(&body.0).unwrap();
+                let JoinRequest { claim, proof } = serde_json::from_slice(&body.0).unwrap();
                 assert_eq!(claim.binding(GROUP.cluster_id, GROUP.pool), binding);
                 assert_eq!(proof.trim_end_matches('='), sample["proof"]);
             }
@@ -338,7 +343,11 @@ fn a_token_with_odd_claims_proves_no_other_machine() {
 #[test]
 fn no_proof_changes_what_sts_is_asked() {
     let cloud = FakeCloud::start();
-    let check = cloud.checker(&Cloud::Aws { region: "eu-west-1".into(), account: "1".into(), worker_role: "w".into() });
+    let check = cloud.checker(&InstanceIdentityProvider::Aws {
+        region: "eu-west-1".into(),
+        account: "1".into(),
+        worker_role: "w".into(),
+    });
     let sample =
         json!({"credential": "AKID/20260101/sts", "date": "20260101T000000Z", "token": "a+b=", "signature": "0f"});
     let reshaped = fuzz::reshaped(vec![sample.clone()]).prop_map(|value| Bytes(value.to_string().into()));

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use keelyard_node::join::LargeRanges;
 use keelyard_node::join::service::record::{JoinRecord, RangeRules, register};
 use keelyard_spec::Version;
-use keelyard_testbed::BareApi;
+use keelyard_testbed::StandaloneApiServer;
 use serde_json::{Value, json};
 
 fn node(name: &str, spec: Value) -> Value {
@@ -18,7 +18,7 @@ fn node(name: &str, spec: Value) -> Value {
 #[ignore = "needs etcd and kube-apiserver"]
 async fn workers_that_join_at_once_get_large_ranges_that_overlap_no_other() {
     let bundle = tokio::task::spawn_blocking(|| keelyard_testbed::bundle(Version::new(1, 34, 3))).await.unwrap();
-    let server = BareApi::start(&bundle.unwrap(), env!("CARGO_TARGET_TMPDIR").as_ref()).await.unwrap();
+    let server = StandaloneApiServer::start(&bundle.unwrap(), env!("CARGO_TARGET_TMPDIR").as_ref()).await.unwrap();
     let api = server.connect().unwrap();
     api.create(&node("small", json!({"podCIDR": "10.244.5.0/24"}))).await.unwrap();
 

@@ -124,10 +124,10 @@ fn nothing_that_is_passed_on_can_be_read_as_concealed() {
     let hidden = CONCEALED.map(|path| path.replacen("*/a", "instance/a", 1).replace('*', "default"));
     let hidden = hidden.map(|path| format!("/computeMetadata/v1/{path}"));
     assert!(hidden.iter().all(|target| can_reveal(target)));
-    let allowed = keelyard_testbed::gce::check::allowed();
+    let allowed = keelyard_testbed::gce::concealment_check::allowed();
     assert!(allowed.iter().all(|target| !can_reveal(&forwarded(target).unwrap())));
 
-    let samples = [hidden.into(), allowed, keelyard_testbed::gce::check::refused()].concat();
+    let samples = [hidden.into(), allowed, keelyard_testbed::gce::concealment_check::refused()].concat();
     let segment = select(
         &[
             "",

@@ -62,18 +62,18 @@ fn only_what_is_allowed_reaches_the_server() {
     let proxy = serve(&runtime, any, metadata_proxy::router(&format!("http://{upstream}")).unwrap());
     let get = |target: &str, header: &str| send(proxy, &format!("GET {target}"), header, TIMEOUT).unwrap();
 
-    for target in keelyard_testbed::gce::check::refused() {
+    for target in keelyard_testbed::gce::concealment_check::refused() {
         let reply = get(&target, FLAVOR);
         assert!(reply.starts_with("HTTP/1.1 403") && !reply.contains("kube-env"), "{target}: {reply}");
     }
-    for target in keelyard_testbed::gce::check::allowed() {
+    for target in keelyard_testbed::gce::concealment_check::allowed() {
         assert!(get(&target, "X-Forwarded-For: 192.0.2.1").starts_with("HTTP/1.1 403"), "{target}");
     }
     let put = send(proxy, &format!("PUT {INSTANCE}/name"), FLAVOR, TIMEOUT).unwrap();
     assert!(put.starts_with("HTTP/1.1 403"), "{put}");
     assert_eq!(*seen.lock().unwrap(), Vec::<String>::new());
 
-    for target in keelyard_testbed::gce::check::allowed() {
+    for target in keelyard_testbed::gce::concealment_check::allowed() {
         let reply = get(&target, FLAVOR);
         assert!(reply.starts_with("HTTP/1.1 200") && reply.contains("metadata-flavor: Google"), "{target}: {reply}");
         assert!(reply.ends_with(&target), "{target}: {reply}");

@@ -3,9 +3,9 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use keelyard_kube::{Access, Api};
-use keelyard_node::services::pod_network::{self, Network, Options, Peer};
-use keelyard_pki::Profile;
+use keelyard_kube::{Api, ApiClientConfig};
+use keelyard_node::services::pod_network::{self, Peer, PodNetworkConfig, PodNetworkOptions};
+use keelyard_pki::CertificateProfile;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -15,8 +15,12 @@ use crate::support::{TIMEOUT, eventually, node_root};
 
 const CONFLIST: &str = "etc/cni/net.d/10-keelyard.conflist";
 
-pub fn network() -> Network {
-    Network { pod_cidr: "10.244.0.0/16".parse().unwrap(), service_cidr: "10.96.0.0/12".parse().unwrap(), port: 8472 }
+pub fn network() -> PodNetworkConfig {
+    PodNetworkConfig {
+        pod_cidr: "10.244.0.0/16".parse().unwrap(),
+        service_cidr: "10.96.0.0/12".parse().unwrap(),
+        port: 8472,
+    }
 }
 
 pub fn peer(number: u8) -> Peer {
@@ -239,17 +243,17 @@ fn the_agent_takes_over_and_follows_the_nodes() {
         let metadata = json!({"name": format!("node-{number}")});
         json!({"metadata": metadata, "spec": {"podCIDR": peer(number).pod_cidr}, "status": {"addresses": addresses}})
     };
-    let options = Options {
+    let options = PodNetworkOptions {
         root: a.root.path().into(),
         plugins,
         repair_interval: Duration::from_millis(200),
-        ..Options::new("node-1".into(), network())
+        ..PodNetworkOptions::new("node-1".into(), network())
     };
     a.net.block_on(async || {
         let ca = authority();
         let server = FakeApi::start(b'a', &ca, Behavior::Answers(200));
-        let client = ca.issue(&Profile::client("agent", &[]), jiff::Timestamp::now()).unwrap();
-        let access = Access {
+        let client = ca.issue(&CertificateProfile::client("agent", &[]), jiff::Timestamp::now()).unwrap();
+        let access = ApiClientConfig {
             server: &format!("https://{}", server.address),
             ca_pem: &ca.certificate().unwrap().to_pem(),
             cert_pem: &client.cert,

@@ -1,7 +1,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use keelyard_node::services::probe::{self, Outcome, Port, Target, Until};
+use keelyard_node::services::probe::{self, ProbeOutcome, ProbePort, ProbeTarget, StopCondition};
 use tokio::net::{TcpListener, UdpSocket};
 
 use crate::support::{TIMEOUT, free_address};
@@ -34,27 +34,27 @@ async fn each_kind_of_port_is_told_apart() {
     let closed = free_address();
     let taken = free_address();
     let _owners = (TcpListener::bind(taken).await.unwrap(), UdpSocket::bind(taken).await.unwrap());
-    let both = |port: u16| [format!("{port}").parse::<Port>().unwrap(), format!("{port}/UDP").parse().unwrap()];
+    let both = |port: u16| [format!("{port}").parse::<ProbePort>().unwrap(), format!("{port}/UDP").parse().unwrap()];
     let listening = probe::listen(open.ip(), &[both(open.port()), both(taken.port())].concat()).await.unwrap();
     assert_eq!(listening.bound, both(open.port()));
     assert_eq!(listening.in_use, both(taken.port()));
 
     let targets = [open, closed, taken].map(|address| [format!("{address}/tcp"), format!("{address}/udp")]);
-    let targets: Vec<Target> = targets.concat().iter().map(|text| text.parse().unwrap()).collect();
+    let targets: Vec<ProbeTarget> = targets.concat().iter().map(|text| text.parse().unwrap()).collect();
     let outcomes = async |targets| -> Vec<_> {
         probe::connect(targets, Duration::from_secs(2)).await.into_iter().map(|probed| probed.outcome).collect()
     };
-    use Outcome::{Answered, Refused, TimedOut};
+    use ProbeOutcome::{Answered, Refused, TimedOut};
     assert_eq!(outcomes(&targets).await, [Answered, Answered, Refused, Refused, Answered, TimedOut]);
 
-    listening.serve(Until::Elapsed(Duration::ZERO)).await.unwrap();
+    listening.serve(StopCondition::Elapsed(Duration::ZERO)).await.unwrap();
     assert_eq!(outcomes(&targets[..2]).await, [Refused, Refused]);
 }
 
 #[test]
 fn an_invalid_port_or_target_is_rejected() {
     for text in ["", "0", "65536", "80/sctp", "http"] {
-        assert!(text.parse::<Port>().is_err(), "{text}");
+        assert!(text.parse::<ProbePort>().is_err(), "{text}");
     }
-    assert!("192.0.2.1".parse::<Target>().is_err());
+    assert!("192.0.2.1".parse::<ProbeTarget>().is_err());
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use keelyard_kube::object::{name, text};
-use keelyard_kube::{Api, Kind, Scope};
+use keelyard_kube::{Api, Kind, ListScope};
 use keelyard_model::storage::{NODE_LABEL, PROVISIONER};
-use keelyard_node::services::agent::Part;
-use keelyard_node::services::storage::Storage;
+use keelyard_node::services::agent::AgentPart;
+use keelyard_node::services::storage::LocalProvisioner;
 use keelyard_spec::Version;
-use keelyard_testbed::BareApi;
+use keelyard_testbed::StandaloneApiServer;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -36,7 +36,7 @@ async fn set_phase(api: &Api, volume: &Value, phase: &str) {
 }
 
 async fn await_event(api: &Api, about: &str, reason: &str) {
-    let scope = Scope::all().field("involvedObject.name", about).field("reason", reason);
+    let scope = ListScope::all().field("involvedObject.name", about).field("reason", reason);
     eventually(reason, async || !api.list(&Kind::EVENT, &scope).await.unwrap().is_empty()).await;
 }
 
@@ -46,7 +46,7 @@ async fn scenario(api: &Api, root: &Path, outside: &Path) {
     let volume_name = create_claim(api, "data", "own", "ReadWriteOnce").await;
     await_event(api, "shared", "ProvisioningFailed").await;
     eventually("the volume", async || volume_named(api, &volume_name).await.is_some()).await;
-    let volumes = api.list(&Kind::PERSISTENT_VOLUME, &Scope::all()).await.unwrap();
+    let volumes = api.list(&Kind::PERSISTENT_VOLUME, &ListScope::all()).await.unwrap();
     let [volume] = &volumes[..] else { panic!("{volumes:?}") };
     assert_eq!(volume["spec"]["capacity"]["storage"], "1Gi");
     fs_err::write(root.join(&volume_name).join("row"), "one").unwrap();
@@ -83,7 +83,7 @@ async fn scenario(api: &Api, root: &Path, outside: &Path) {
 #[ignore = "needs etcd and kube-apiserver"]
 async fn only_the_directory_of_a_released_volume_is_ever_deleted() {
     let bundle = tokio::task::spawn_blocking(|| keelyard_testbed::bundle(Version::new(1, 34, 3))).await.unwrap();
-    let server = BareApi::start(&bundle.unwrap(), env!("CARGO_TARGET_TMPDIR").as_ref()).await.unwrap();
+    let server = StandaloneApiServer::start(&bundle.unwrap(), env!("CARGO_TARGET_TMPDIR").as_ref()).await.unwrap();
     let api = server.connect().unwrap();
     eventually("the namespace", async || api.get(&Kind::NAMESPACE, "", "default").await.unwrap().is_some()).await;
     let class = json!({
@@ -98,7 +98,7 @@ async fn only_the_directory_of_a_released_volume_is_ever_deleted() {
     let root = TempDir::new().unwrap();
     let outside = TempDir::new().unwrap();
     fs_err::create_dir(root.path().join("pvc-from-before-a-restore")).unwrap();
-    let storage = Storage::new("own".to_owned(), root.path().into());
+    let storage = LocalProvisioner::new("own".to_owned(), root.path().into());
     tokio::select! {
         result = storage.run(&api) => panic!("{result:?}"),
         () = scenario(&api, root.path(), outside.path()) => {}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
-use keelyard_bundle::{Cache, Silent};
+use keelyard_bundle::{Cache, NoProgress};
 
 /// This is far longer than anything needs, and only turns a hang into a failure.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
@@ -47,5 +47,5 @@ pub fn this_test_again() -> Command {
 /// The root file system of a local node, which has etcd and the CNI plugins.
 pub async fn node_root() -> PathBuf {
     let cache = Cache::open(Cache::default_dir().unwrap()).unwrap();
-    cache.node_root(Arc::new(Silent)).await.unwrap()
+    cache.node_root(Arc::new(NoProgress)).await.unwrap()
 }

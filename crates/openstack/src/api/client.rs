@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use keelyard_cloud::CallTable;
-use keelyard_engine::{Failure, log_request, log_retry};
+use keelyard_engine::{ProviderError, log_request, log_retry};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Certificate, Identity, Method, RequestBuilder, redirect};
 use serde::de::DeserializeOwned;
@@ -73,12 +73,12 @@ impl Client {
         Ok(Self { http: http.build()?, config, calls, keystone, ca, session: Mutex::default() })
     }
 
-    pub async fn session(&self) -> Result<Arc<Session>, Failure> {
+    pub async fn session(&self) -> Result<Arc<Session>, ProviderError> {
         self.session_other_than(None).await
     }
 
     /// Logs in, unless there is a session that is fresh and not the one that was just refused.
-    async fn session_other_than(&self, refused: Option<&Arc<Session>>) -> Result<Arc<Session>, Failure> {
+    async fn session_other_than(&self, refused: Option<&Arc<Session>>) -> Result<Arc<Session>, ProviderError> {
         let mut current = self.session.lock().await;
         let is_good =
             |session: &&Arc<Session>| session.is_fresh() && !refused.is_some_and(|bad| Arc::ptr_eq(bad, session));
@@ -93,13 +93,13 @@ impl Client {
         Ok(current.insert(Arc::new(session)).clone())
     }
 
-    async fn log_in(&self, body: &Value) -> Result<Reply, Failure> {
+    async fn log_in(&self, body: &Value) -> Result<Reply, ProviderError> {
         self.authorize(&Method::POST, Service::Keystone, "auth/tokens")?;
         self.send(self.http.post(format!("{}/auth/tokens", self.keystone)).json(body), true).await
     }
 
     /// Whether Keystone accepts this application credential.
-    pub async fn accepts(&self, id: &str, secret: &str) -> Result<bool, Failure> {
+    pub async fn accepts(&self, id: &str, secret: &str) -> Result<bool, ProviderError> {
         let login = credential_login(json!({"id": id, "secret": secret}));
         Ok(self.log_in(&login).await.ignore_status(&[401, 404])?.is_some())
     }
@@ -109,7 +109,7 @@ impl Client {
         self.calls.authorize(&format!("{} {method} {path}", service.official_type()))
     }
 
-    async fn send(&self, request: RequestBuilder, is_idempotent: bool) -> Result<Reply, Failure> {
+    async fn send(&self, request: RequestBuilder, is_idempotent: bool) -> Result<Reply, ProviderError> {
         let request = request.header("accept", "application/json").build()?;
         let url = request.url();
         let call = format!("{} {}{}", request.method(), url.origin().ascii_serialization(), url.path());
@@ -134,14 +134,14 @@ impl Client {
                     let retry_after = Duration::from_secs(retry_after.unwrap_or(0));
                     tokio::time::sleep(retry_after.min(MAX_BACKOFF)).await;
                     let reason = ApiError::new(call.clone(), status.as_u16(), &body).to_string();
-                    (Failure::Throttled { retry_after, reason }, true)
+                    (ProviderError::Throttled { retry_after, reason }, true)
                 }
                 Ok((status, _, body)) => {
                     let error = ApiError::new(call.clone(), status.as_u16(), &body);
                     if !status.is_server_error() || status == 501 {
                         return Err(error.into());
                     }
-                    (Failure::Uncertain(error.into()), is_idempotent)
+                    (ProviderError::Uncertain(error.into()), is_idempotent)
                 }
                 Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_connect) => {
                     let cause = error.root_cause().to_string();
@@ -150,7 +150,7 @@ impl Client {
                     }
                     (anyhow!("{call} cannot connect: {cause}").into(), true)
                 }
-                Err(error) => (Failure::Uncertain(anyhow!("{call}: {}", error.root_cause())), is_idempotent),
+                Err(error) => (ProviderError::Uncertain(anyhow!("{call}: {}", error.root_cause())), is_idempotent),
             };
             if !may_retry || attempts == MAX_ATTEMPTS {
                 return Err(failure);
@@ -167,7 +167,7 @@ impl Client {
         service: Service,
         path: &str,
         finish: impl Fn(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Reply, ProviderError> {
         self.authorize(&method, service, path)?;
         let send = |session: &Session| {
             let mut request = self.http.request(method.clone(), format!("{}/{path}", session.root(service)?));
@@ -186,20 +186,20 @@ impl Client {
         }
     }
 
-    pub async fn get(&self, service: Service, path: &str) -> Result<Reply, Failure> {
+    pub async fn get(&self, service: Service, path: &str) -> Result<Reply, ProviderError> {
         self.call(Method::GET, service, path, |request| request).await
     }
 
-    pub async fn post(&self, service: Service, path: &str, body: Value) -> Result<Reply, Failure> {
+    pub async fn post(&self, service: Service, path: &str, body: Value) -> Result<Reply, ProviderError> {
         self.call(Method::POST, service, path, |request| request.json(&body)).await
     }
 
-    pub async fn put(&self, service: Service, path: &str, body: Value) -> Result<Reply, Failure> {
+    pub async fn put(&self, service: Service, path: &str, body: Value) -> Result<Reply, ProviderError> {
         self.call(Method::PUT, service, path, |request| request.json(&body)).await
     }
 
     /// Succeeds if it is gone already.
-    pub async fn delete(&self, service: Service, path: &str) -> Result<(), Failure> {
+    pub async fn delete(&self, service: Service, path: &str) -> Result<(), ProviderError> {
         self.call(Method::DELETE, service, path, |request| request).await.ignore_status(&[404]).map(drop)
     }
 
@@ -209,7 +209,7 @@ impl Client {
         service: Service,
         path: &str,
         filter: &[(&str, &str)],
-    ) -> Result<Vec<T>, Failure> {
+    ) -> Result<Vec<T>, ProviderError> {
         let name = path.trim_end_matches("/detail").rsplit('/').next().unwrap_or(path).replace('-', "_");
         let mut all = Vec::new();
         let mut position = Vec::new();
@@ -227,7 +227,7 @@ impl Client {
     }
 
     /// Lists the project's own items, without those that others share with it or that an admin may see.
-    pub async fn list_own<T: DeserializeOwned>(&self, service: Service, path: &str) -> Result<Vec<T>, Failure> {
+    pub async fn list_own<T: DeserializeOwned>(&self, service: Service, path: &str) -> Result<Vec<T>, ProviderError> {
         let session = self.session().await?;
         self.list(service, path, &[("project_id", &session.project)]).await
     }

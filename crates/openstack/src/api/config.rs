@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use keelyard_spec::Report;
-use keelyard_spec::yaml::{self, Limits, Node};
+use keelyard_spec::yaml::{self, Node, YamlLimits};
 use serde_json::{Value, json};
 
 use super::Service;
@@ -51,8 +51,8 @@ impl Environment {
             let place = label.map(|label| format!(" at line {}", label.file.line(label.span)));
             anyhow!("{} is not valid YAML{}", path.display(), place.unwrap_or_default())
         };
-        let source = yaml::decode(stem, &fs_err::read(&path)?, &Limits::SPEC).map_err(unquoted)?;
-        let document = yaml::parse(&source, &Limits::SPEC).map_err(unquoted)?.into_iter().next();
+        let source = yaml::decode(stem, &fs_err::read(&path)?, &YamlLimits::SPEC).map_err(unquoted)?;
+        let document = yaml::parse(&source, &YamlLimits::SPEC).map_err(unquoted)?.into_iter().next();
         Ok(document.map(|document| (path, document)))
     }
 }

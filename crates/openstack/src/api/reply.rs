@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow};
 use keelyard_cloud::reply::{self, empty_as_none, null_as_default};
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -106,16 +106,16 @@ impl fmt::Display for ApiError {
 
 impl std::error::Error for ApiError {}
 
-pub fn api_error(failure: &Failure) -> Option<&ApiError> {
-    if let Failure::Fatal(error) = failure { error.downcast_ref() } else { None }
+pub fn api_error(failure: &ProviderError) -> Option<&ApiError> {
+    if let ProviderError::Fatal(error) = failure { error.downcast_ref() } else { None }
 }
 
 /// Turns a failure into a plain error, for a caller that does not retry.
-pub fn into_error(failure: Failure) -> anyhow::Error {
+pub fn into_error(failure: ProviderError) -> anyhow::Error {
     match failure {
-        Failure::Fatal(error) | Failure::Uncertain(error) => error,
-        Failure::NotYet { last_seen } => anyhow!(last_seen),
-        Failure::Throttled { reason, .. } => {
+        ProviderError::Fatal(error) | ProviderError::Uncertain(error) => error,
+        ProviderError::NotYet { last_seen } => anyhow!(last_seen),
+        ProviderError::Throttled { reason, .. } => {
             anyhow!("OpenStack keeps answering that there are too many requests: {reason}")
         }
     }
@@ -123,11 +123,11 @@ pub fn into_error(failure: Failure) -> anyhow::Error {
 
 pub trait IgnoreStatus<T> {
     /// Returns `None` for an error with one of these statuses.
-    fn ignore_status(self, statuses: &[u16]) -> Result<Option<T>, Failure>;
+    fn ignore_status(self, statuses: &[u16]) -> Result<Option<T>, ProviderError>;
 }
 
-impl<T> IgnoreStatus<T> for Result<T, Failure> {
-    fn ignore_status(self, statuses: &[u16]) -> Result<Option<T>, Failure> {
+impl<T> IgnoreStatus<T> for Result<T, ProviderError> {
+    fn ignore_status(self, statuses: &[u16]) -> Result<Option<T>, ProviderError> {
         match self {
             Err(failure) if api_error(&failure).is_some_and(|error| statuses.contains(&error.status)) => Ok(None),
             other => other.map(Some),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ipnet::Ipv4Net;
-use keelyard_model::{Blueprint, Flow, Nodes, Sender};
+use keelyard_model::{Blueprint, Flow, FlowSource, NodeScope};
 use keelyard_spec::{Pool, Role, Spec};
 
 use crate::kinds::{Reference, Remote, SecurityGroupRule};
@@ -18,11 +18,11 @@ fn pool_group(pool: &str) -> String {
     format!("pool-{pool}")
 }
 
-fn groups_for(spec: &Spec, nodes: &Nodes) -> Vec<String> {
+fn groups_for(spec: &Spec, nodes: &NodeScope) -> Vec<String> {
     match nodes {
-        Nodes::All => Role::ALL.iter().map(Role::to_string).collect(),
-        Nodes::Role(role) => vec![role.to_string()],
-        Nodes::Pool(name) => {
+        NodeScope::All => Role::ALL.iter().map(Role::to_string).collect(),
+        NodeScope::Role(role) => vec![role.to_string()],
+        NodeScope::Pool(name) => {
             let is_alone = |pool: &&Pool| spec.pools.iter().filter(|other| other.role == pool.role).count() == 1;
             vec![spec.pool(name).filter(is_alone).map_or_else(|| pool_group(name), |pool| pool.role.to_string())]
         }
@@ -33,15 +33,15 @@ impl Firewall {
     /// `more` is a flow that the cloud's load balancer needs. It is added after the blueprint's flows.
     pub fn new(blueprint: &Blueprint, more: Option<Flow>) -> Self {
         let spec = blueprint.spec();
-        let mut firewall = Self { groups: BTreeSet::from_iter(groups_for(spec, &Nodes::All)), rules: Vec::new() };
+        let mut firewall = Self { groups: BTreeSet::from_iter(groups_for(spec, &NodeScope::All)), rules: Vec::new() };
         if spec.firewall.enabled {
             for flow in blueprint.flows().iter().chain(&more) {
                 firewall.add(spec, flow);
             }
         } else {
-            let from = Sender::Range(Ipv4Net::default());
+            let from = FlowSource::Range(Ipv4Net::default());
             let reasons = vec!["firewall.enabled is false".to_owned()];
-            firewall.add(spec, &Flow { from, to: Nodes::All, protocol: None, ports: None, reasons });
+            firewall.add(spec, &Flow { from, to: NodeScope::All, protocol: None, ports: None, reasons });
         }
         for group in &firewall.groups {
             let egress =
@@ -53,8 +53,8 @@ impl Firewall {
 
     fn add(&mut self, spec: &Spec, flow: &Flow) {
         let remotes: Vec<Remote> = match &flow.from {
-            Sender::Range(range) => vec![Remote::range((*range).into())],
-            Sender::Nodes(nodes) => {
+            FlowSource::Range(range) => vec![Remote::range((*range).into())],
+            FlowSource::Nodes(nodes) => {
                 groups_for(spec, nodes).into_iter().map(Reference::Own).map(Remote::Group).collect()
             }
         };

@@ -1,4 +1,4 @@
-//! From a [`Design`] to the resources that it needs. It does no I/O.
+//! From a [`CloudDesign`] to the resources that it needs. It does no I/O.
 
 pub mod addresses;
 mod firewall;
@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use aws_lc_rs::digest::{SHA256, digest};
 use ipnet::Ipv4Net;
-use keelyard_cloud::{Choices, Design, ResourceKind, Slot};
-use keelyard_engine::Key;
-use keelyard_model::cloud::Names;
-use keelyard_model::{Flow, Nodes, Sender, ports};
+use keelyard_cloud::{CloudChoices, CloudDesign, ResourceKind, Slot};
+use keelyard_engine::ResourceKey;
+use keelyard_model::cloud::CloudNames;
+use keelyard_model::{Flow, FlowSource, NodeScope, ports};
 use keelyard_spec::{ApiDns, ManagedBy, OpenstackProvider, PortRange, Protocol, Role, Spec};
 
 use self::firewall::Firewall;
@@ -27,7 +27,7 @@ const DNS_TTL_SECONDS: u32 = 60;
 /// Stands for whichever of Octavia's providers the cloud uses by default, in an export that has not asked the cloud.
 pub const DEFAULT_PROVIDER: &str = "default";
 
-pub fn resources(design: &Design) -> Result<Vec<Resource>> {
+pub fn resources(design: &CloudDesign) -> Result<Vec<Resource>> {
     let mut builder = Builder::new(design)?;
     if builder.has_own_network() {
         builder.add_network()?;
@@ -55,8 +55,8 @@ pub fn allows_pod_addresses(spec: &Spec) -> bool {
 }
 
 struct Builder<'a> {
-    design: &'a Design,
-    choices: &'a Choices,
+    design: &'a CloudDesign,
+    choices: &'a CloudChoices,
     cloud: &'a OpenstackProvider,
     network: Reference,
     subnet: Reference,
@@ -67,7 +67,7 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(design: &'a Design) -> Result<Self> {
+    fn new(design: &'a CloudDesign) -> Result<Self> {
         let choices = &design.choices;
         let cloud = settings(design.spec())?;
         let (network, subnet, range) = match &cloud.network_id {
@@ -87,14 +87,14 @@ impl<'a> Builder<'a> {
     }
 
     fn name(&self, logical_name: &str) -> String {
-        Names::new(self.design.spec(), &self.design.id).of(logical_name, MAX_NAME_LENGTH)
+        CloudNames::new(self.design.spec(), &self.design.id).of(logical_name, MAX_NAME_LENGTH)
     }
 
     fn add(&mut self, resource: impl Into<Resource>) {
         self.resources.push(resource.into());
     }
 
-    fn own_router(&self) -> Vec<Key> {
+    fn own_router(&self) -> Vec<ResourceKey> {
         if self.has_own_network() { router_keys() } else { Vec::new() }
     }
 
@@ -122,8 +122,8 @@ impl<'a> Builder<'a> {
 
     fn add_firewall(&mut self, has_load_balancer: bool) -> Firewall {
         let from_load_balancer = has_load_balancer.then(|| Flow {
-            from: Sender::Range(self.range),
-            to: Nodes::Role(Role::ControlPlane),
+            from: FlowSource::Range(self.range),
+            to: NodeScope::Role(Role::ControlPlane),
             protocol: Some(Protocol::Tcp),
             ports: Some(PortRange::single(ports::API_SERVER.port)),
             reasons: vec!["the API's load balancer".to_owned()],

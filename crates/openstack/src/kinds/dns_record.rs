@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result};
 use keelyard_cloud::terraform::attribute;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -52,7 +52,7 @@ impl DnsTarget {
         }
     }
 
-    fn key(&self) -> Option<Key> {
+    fn key(&self) -> Option<ResourceKey> {
         match self {
             Self::FloatingIp(logical_name) => Some(FloatingIp::key(logical_name)),
             Self::Port(logical_name) => Some(Port::key(logical_name)),
@@ -129,12 +129,12 @@ impl ResourceKind for DnsRecord {
         self.name.trim_end_matches('.').to_owned()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         self.targets.iter().filter_map(DnsTarget::key).collect()
     }
 
-    fn on_replaced(&self, _: &Key) -> Effect {
-        Effect::Update
+    fn on_replaced(&self, _: &ResourceKey) -> ChangeEffect {
+        ChangeEffect::Update
     }
 
     fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -153,7 +153,7 @@ impl ResourceKind for DnsRecord {
         Ok(())
     }
 
-    async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let fixed = json!({"name": self.name, "type": "A", "description": ownership::description(&cloud.id, API)});
         let body = merged(self.updatable_fields(dependencies)?, fixed);
         let Id { id } = cloud.api()?.post(Designate, &self.collection(), body).await?.read()?;
@@ -165,13 +165,13 @@ impl ResourceKind for DnsRecord {
         current: &Existing<Self>,
         cloud: &Openstack,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle, Failure> {
+    ) -> Result<Handle, ProviderError> {
         let path = format!("{}/{}", self.collection(), current.id);
         cloud.api()?.put(Designate, &path, self.updatable_fields(dependencies)?).await?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         cloud.api()?.delete(Designate, &format!("{}/{}", current.resource.collection(), current.id)).await
     }
 

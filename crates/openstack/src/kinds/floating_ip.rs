@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use keelyard_cloud::reply::empty_as_none;
 use keelyard_cloud::terraform::{Block, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -28,7 +28,7 @@ pub struct FloatingIp {
     pub target: Option<FloatingIpTarget>,
     /// A floating IP works only while its subnet has a router.
     #[serde(skip)]
-    pub waits_for: Vec<Key>,
+    pub waits_for: Vec<ResourceKey>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -39,7 +39,7 @@ pub enum FloatingIpTarget {
 }
 
 impl FloatingIpTarget {
-    fn key(&self) -> Key {
+    fn key(&self) -> ResourceKey {
         match self {
             Self::Port(logical_name) => Port::key(logical_name),
             Self::LoadBalancer => LoadBalancer::key(API),
@@ -104,12 +104,12 @@ impl ResourceKind for FloatingIp {
         self.logical_name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         self.target.iter().map(FloatingIpTarget::key).chain(self.waits_for.iter().cloned()).collect()
     }
 
-    fn on_replaced(&self, dependency: &Key) -> Effect {
-        if self.waits_for.contains(dependency) { Effect::Nothing } else { Effect::Update }
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect {
+        if self.waits_for.contains(dependency) { ChangeEffect::Nothing } else { ChangeEffect::Update }
     }
 
     fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -127,7 +127,11 @@ impl ResourceKind for FloatingIp {
         Ok(())
     }
 
-    async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle<Ipv4Addr>, Failure> {
+    async fn create(
+        &self,
+        cloud: &Openstack,
+        dependencies: &Dependencies<'_>,
+    ) -> Result<Handle<Ipv4Addr>, ProviderError> {
         let fields = json!({"port_id": self.port_id(dependencies)?, "floating_network_id": self.network});
         let reply: FloatingIpReply =
             neutron::create(cloud, COLLECTION, &self.logical_name, &self.labels, fields).await?;
@@ -139,13 +143,13 @@ impl ResourceKind for FloatingIp {
         current: &Existing<Self>,
         cloud: &Openstack,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle<Ipv4Addr>, Failure> {
+    ) -> Result<Handle<Ipv4Addr>, ProviderError> {
         let fields = json!({"port_id": self.port_id(dependencies)?});
         let reply: FloatingIpReply = neutron::update(cloud, COLLECTION, &current.id, &self.labels, fields).await?;
         Ok(reply.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         neutron::delete(cloud, COLLECTION, &current.id).await
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use keelyard_cloud::reply::null_as_default;
 use keelyard_cloud::terraform::{attribute, function_call, label, raw_expression};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -93,7 +93,7 @@ impl ResourceKind for Listener {
         self.logical_name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         let mut keys = vec![LoadBalancer::key(API), LoadBalancerPool::key(API)];
         keys.extend(self.allowed_router.as_deref().map(Router::key));
         keys
@@ -103,8 +103,8 @@ impl ResourceKind for Listener {
         path == "allowedRouter" && self.allowed_router.is_none() && !self.allowed_ranges.is_empty()
     }
 
-    fn on_replaced(&self, dependency: &Key) -> Effect {
-        if dependency.kind == LoadBalancer::KIND { Effect::Replace } else { Effect::Update }
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect {
+        if dependency.kind == LoadBalancer::KIND { ChangeEffect::Replace } else { ChangeEffect::Update }
     }
 
     fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -136,7 +136,7 @@ impl ResourceKind for Listener {
         &self,
         cloud: &Openstack,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
+    ) -> Result<Handle<ParentLoadBalancer>, ProviderError> {
         let parent = ParentLoadBalancer::new(dependencies.id::<LoadBalancer>(API)?, COLLECTION);
         let fixed = json!({
             "description": ownership::description(&cloud.id, &self.logical_name),
@@ -153,7 +153,7 @@ impl ResourceKind for Listener {
         current: &Existing<Self>,
         cloud: &Openstack,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
+    ) -> Result<Handle<ParentLoadBalancer>, ProviderError> {
         let mut fields = self.updatable_fields(dependencies)?;
         let was_restricted = !current.resource.allowed_ranges.is_empty() || current.resource.allowed_router.is_some();
         if was_restricted && self.allowed_ranges.is_empty() {
@@ -163,7 +163,7 @@ impl ResourceKind for Listener {
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         current.attributes.delete_child(cloud, &current.id).await
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use futures::try_join;
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 
 use super::listener::ListenerReply;
 use super::member::MemberReply;
@@ -48,7 +48,7 @@ pub(super) struct OctaviaListing {
 }
 
 impl Listing {
-    pub(super) async fn fetch(cloud: &Openstack) -> Result<Self, Failure> {
+    pub(super) async fn fetch(cloud: &Openstack) -> Result<Self, ProviderError> {
         let api = cloud.api()?;
         // Log in once first. Otherwise each listing would try a wrong password in turn, and Keystone might lock the
         // user out.
@@ -90,7 +90,7 @@ impl Listing {
 }
 
 /// The list of server groups has no links to its pages, so it is read until the cluster's group or an empty page.
-async fn servers_and_groups(cloud: &Openstack) -> Result<(Vec<ServerReply>, Vec<ServerGroupReply>), Failure> {
+async fn servers_and_groups(cloud: &Openstack) -> Result<(Vec<ServerReply>, Vec<ServerGroupReply>), ProviderError> {
     let api = cloud.api()?;
     let (servers, mut page) = try_join!(nova::list(api, &cloud.id, &[]), server_group::page(api, 0))?;
     let mut groups: Vec<ServerGroupReply> = Vec::new();
@@ -107,7 +107,7 @@ async fn servers_and_groups(cloud: &Openstack) -> Result<(Vec<ServerReply>, Vec<
 
 /// The load balancers come first. They name the pools whose members are listed, and a cluster that has none needs no
 /// more.
-async fn load_balancers_and_children(cloud: &Openstack) -> Result<OctaviaListing, Failure> {
+async fn load_balancers_and_children(cloud: &Openstack) -> Result<OctaviaListing, ProviderError> {
     let api = cloud.api()?;
     let mut load_balancers: Vec<LoadBalancerReply> = octavia::list(api, "lbaas/loadbalancers").await?;
     load_balancers.retain(|load_balancer| cloud.logical_name_of(&load_balancer.common).is_some());
@@ -126,12 +126,12 @@ async fn load_balancers_and_children(cloud: &Openstack) -> Result<OctaviaListing
     Ok(OctaviaListing { load_balancers, listeners, pools, members, monitors })
 }
 
-async fn members_of(api: &Client, pool_id: &str) -> Result<(String, Vec<MemberReply>), Failure> {
+async fn members_of(api: &Client, pool_id: &str) -> Result<(String, Vec<MemberReply>), ProviderError> {
     let members = api.list(Octavia, &format!("lbaas/pools/{pool_id}/members"), &[]).await.ignore_status(&[404])?;
     Ok((pool_id.to_owned(), members.unwrap_or_default()))
 }
 
-async fn record_sets(cloud: &Openstack) -> Result<Vec<RecordSetReply>, Failure> {
+async fn record_sets(cloud: &Openstack) -> Result<Vec<RecordSetReply>, ProviderError> {
     let api = cloud.api()?;
     let wants_record = cloud.spec.api_dns().is_some_and(|dns| dns.zone.is_some());
     let may_have_record = wants_record || cloud.has_used_designate.load(Ordering::Relaxed);

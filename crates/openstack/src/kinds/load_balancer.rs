@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::{Result, anyhow};
 use keelyard_cloud::reply::empty_as_none;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -39,7 +39,7 @@ pub struct LoadBalancer {
     pub condition: ProvisioningState,
     /// In the user's subnet, the nodes' ports: the load balancer could take an address that is meant for one of them.
     #[serde(skip)]
-    pub waits_for: Vec<Key>,
+    pub waits_for: Vec<ResourceKey>,
 }
 
 /// A load balancer that is still being created, or has failed, may lack both fields.
@@ -88,7 +88,7 @@ impl LoadBalancer {
     }
 }
 
-async fn await_active(api: &Client, id: &str) -> Result<LoadBalancerReply, Failure> {
+async fn await_active(api: &Client, id: &str) -> Result<LoadBalancerReply, ProviderError> {
     match octavia::await_idle(api, id).await? {
         Some(reply) if reply.provisioning_status == "ACTIVE" => Ok(reply),
         _ => Err(anyhow!(
@@ -110,7 +110,7 @@ impl ResourceKind for LoadBalancer {
         self.logical_name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         self.subnet.key::<Subnet>().into_iter().chain(self.waits_for.iter().cloned()).collect()
     }
 
@@ -124,8 +124,8 @@ impl ResourceKind for LoadBalancer {
         }
     }
 
-    fn on_replaced(&self, dependency: &Key) -> Effect {
-        if dependency.kind == Subnet::KIND { Effect::Replace } else { Effect::Nothing }
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect {
+        if dependency.kind == Subnet::KIND { ChangeEffect::Replace } else { ChangeEffect::Nothing }
     }
 
     fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -148,7 +148,11 @@ impl ResourceKind for LoadBalancer {
         Ok(())
     }
 
-    async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle<VirtualIp>, Failure> {
+    async fn create(
+        &self,
+        cloud: &Openstack,
+        dependencies: &Dependencies<'_>,
+    ) -> Result<Handle<VirtualIp>, ProviderError> {
         let api = cloud.api()?;
         let mut fields = json!({
             "name": self.name,
@@ -173,7 +177,7 @@ impl ResourceKind for LoadBalancer {
         current: &Existing<Self>,
         cloud: &Openstack,
         _: &Dependencies<'_>,
-    ) -> Result<Handle<VirtualIp>, Failure> {
+    ) -> Result<Handle<VirtualIp>, ProviderError> {
         let api = cloud.api()?;
         let now = await_active(api, &current.id).await?.common;
         let changed_tags = self.labels.as_ref().and_then(|labels| ownership::changed_tags(&now, labels));
@@ -183,7 +187,7 @@ impl ResourceKind for LoadBalancer {
         Ok(await_active(api, &current.id).await?.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         octavia::delete_load_balancer(cloud, &current.id).await
     }
 

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use keelyard_cloud::terraform::attribute;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -112,7 +112,7 @@ impl ResourceKind for PoolMember {
         self.logical_name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         let mut keys = vec![LoadBalancerPool::key(API)];
         keys.extend(self.subnet.key::<Subnet>());
         keys.extend(self.node.as_deref().map(Port::key));
@@ -123,9 +123,9 @@ impl ResourceKind for PoolMember {
         path == "address" && self.address.is_none()
     }
 
-    fn on_replaced(&self, dependency: &Key) -> Effect {
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect {
         let keeps_its_address = dependency.kind == Port::KIND && self.address.is_some();
-        if keeps_its_address { Effect::Nothing } else { Effect::Replace }
+        if keeps_its_address { ChangeEffect::Nothing } else { ChangeEffect::Replace }
     }
 
     fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
@@ -144,7 +144,7 @@ impl ResourceKind for PoolMember {
         &self,
         cloud: &Openstack,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
+    ) -> Result<Handle<ParentLoadBalancer>, ProviderError> {
         let parent = Self::parent(dependencies.get::<LoadBalancerPool>(API)?);
         let fields = json!({
             "name": self.name,
@@ -161,18 +161,18 @@ impl ResourceKind for PoolMember {
         current: &Existing<Self>,
         cloud: &Openstack,
         _: &Dependencies<'_>,
-    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
+    ) -> Result<Handle<ParentLoadBalancer>, ProviderError> {
         current.attributes.update_child(cloud, &current.id, json!({"name": self.name})).await?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         current.attributes.delete_child(cloud, &current.id).await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
         let Self { logical_name, name, subnet, address, port, node, condition: _ } = self;
-        let waits_for: Vec<Key> = node.iter().map(|node| Port::key(node)).collect();
+        let waits_for: Vec<ResourceKey> = node.iter().map(|node| Port::key(node)).collect();
         let address =
             address.map(|address| address.to_string()).or_else(|| node.as_deref().map(Port::exported_address));
         let block = terraform::block("openstack_lb_member_v2", logical_name, &waits_for)

@@ -26,7 +26,7 @@ mod subnet;
 use anyhow::{Result, bail};
 use keelyard_cloud::terraform::attribute;
 use keelyard_cloud::{CloudBackend, Dependencies, FoundResources, ResourceKind};
-use keelyard_engine::{Failure, Key};
+use keelyard_engine::{ProviderError, ResourceKey};
 use serde::Serialize;
 
 pub use self::dns_record::{DnsRecord, DnsTarget, RecordSetReply};
@@ -84,15 +84,15 @@ impl CloudBackend for Openstack {
         &self.id
     }
 
-    async fn list(&self) -> Result<Listing, Failure> {
+    async fn list(&self) -> Result<Listing, ProviderError> {
         Listing::fetch(self).await
     }
 
     /// Most writes take several calls, and OpenStack would create a second resource of the same name.
-    fn classify_write_failure(failure: Failure) -> Failure {
+    fn classify_write_failure(failure: ProviderError) -> ProviderError {
         match failure {
-            Failure::Fatal(_) => failure,
-            transient => Failure::Uncertain(into_error(transient)),
+            ProviderError::Fatal(_) => failure,
+            transient => ProviderError::Uncertain(into_error(transient)),
         }
     }
 }
@@ -117,7 +117,7 @@ impl Reference {
             .map_or_else(|| Self::PreExisting(id.to_owned()), |logical_name| Self::Own(logical_name.to_owned()))
     }
 
-    fn key<K: ResourceKind>(&self) -> Option<Key> {
+    fn key<K: ResourceKind>(&self) -> Option<ResourceKey> {
         if let Self::Own(logical_name) = self { Some(K::key(logical_name)) } else { None }
     }
 
@@ -140,7 +140,7 @@ impl Reference {
 }
 
 /// The resources that connect the cluster's own subnet to the outside, and to the metadata service.
-pub fn router_keys() -> Vec<Key> {
+pub fn router_keys() -> Vec<ResourceKey> {
     vec![Router::key(NODES), RouterInterface::key(NODES)]
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelyard_cloud::terraform::{Block, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Failure, Key};
+use keelyard_engine::{ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -57,7 +57,7 @@ impl ResourceKind for HealthMonitor {
         self.logical_name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![LoadBalancerPool::key(API)]
     }
 
@@ -85,7 +85,7 @@ impl ResourceKind for HealthMonitor {
         &self,
         cloud: &Openstack,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
+    ) -> Result<Handle<ParentLoadBalancer>, ProviderError> {
         let pool = dependencies.get::<LoadBalancerPool>(API)?;
         let parent = ParentLoadBalancer::new(&pool.attributes.load_balancer_id, COLLECTION);
         let fields = merged(self.updatable_fields(), json!({"pool_id": pool.id, "type": "TCP"}));
@@ -98,12 +98,12 @@ impl ResourceKind for HealthMonitor {
         current: &Existing<Self>,
         cloud: &Openstack,
         _: &Dependencies<'_>,
-    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
+    ) -> Result<Handle<ParentLoadBalancer>, ProviderError> {
         current.attributes.update_child(cloud, &current.id, self.updatable_fields()).await?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         current.attributes.delete_child(cloud, &current.id).await
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::Serialize;
 use serde_json::json;
 
@@ -46,7 +46,7 @@ impl ResourceKind for Network {
         Ok(())
     }
 
-    async fn create(&self, cloud: &Openstack, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, cloud: &Openstack, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let Id { id } =
             neutron::create(cloud, COLLECTION, &self.logical_name, &self.labels, json!({"name": self.name})).await?;
         Ok(Handle::new(id))
@@ -57,12 +57,12 @@ impl ResourceKind for Network {
         current: &Existing<Self>,
         cloud: &Openstack,
         _: &Dependencies<'_>,
-    ) -> Result<Handle, Failure> {
+    ) -> Result<Handle, ProviderError> {
         neutron::update::<Id>(cloud, COLLECTION, &current.id, &self.labels, json!({"name": self.name})).await?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         neutron::delete(cloud, COLLECTION, &current.id).await
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ pub(super) async fn create<T: DeserializeOwned>(
     logical_name: &str,
     labels: &Labels,
     mut fields: Value,
-) -> Result<T, Failure> {
+) -> Result<T, ProviderError> {
     fields["description"] = ownership::description(&cloud.id, logical_name).into();
     let reply = cloud.api()?.post(Neutron, collection, json!({item_name(collection): fields})).await?;
     set_labels(cloud, collection, &reply, labels).await?;
@@ -38,14 +38,14 @@ pub(super) async fn update<T: DeserializeOwned>(
     id: &str,
     labels: &Labels,
     fields: Value,
-) -> Result<T, Failure> {
+) -> Result<T, ProviderError> {
     let path = format!("{collection}/{id}");
     let reply = cloud.api()?.put(Neutron, &path, json!({item_name(collection): fields})).await?;
     set_labels(cloud, collection, &reply, labels).await?;
     Ok(reply.field(&item_name(collection))?)
 }
 
-async fn set_labels(cloud: &Openstack, collection: &str, reply: &Reply, labels: &Labels) -> Result<(), Failure> {
+async fn set_labels(cloud: &Openstack, collection: &str, reply: &Reply, labels: &Labels) -> Result<(), ProviderError> {
     let item: CommonFields = reply.field(&item_name(collection))?;
     if let Some(tags) = ownership::changed_tags(&item, labels) {
         cloud.api()?.put(Neutron, &format!("{collection}/{}/tags", item.id), json!({"tags": tags})).await?;
@@ -53,7 +53,7 @@ async fn set_labels(cloud: &Openstack, collection: &str, reply: &Reply, labels: 
     Ok(())
 }
 
-pub async fn delete(cloud: &Openstack, collection: &str, id: &str) -> Result<(), Failure> {
+pub async fn delete(cloud: &Openstack, collection: &str, id: &str) -> Result<(), ProviderError> {
     let api = cloud.api()?;
     let path = format!("{collection}/{id}");
     retry_while_in_use(|| api.delete(Neutron, &path)).await
@@ -61,9 +61,9 @@ pub async fn delete(cloud: &Openstack, collection: &str, id: &str) -> Result<(),
 
 /// Other services release their ports a moment late. A resource that stays in use for longer holds something of the
 /// user's.
-pub(super) async fn retry_while_in_use<T, F: Future<Output = Result<T, Failure>>>(
+pub(super) async fn retry_while_in_use<T, F: Future<Output = Result<T, ProviderError>>>(
     call: impl Fn() -> F,
-) -> Result<T, Failure> {
+) -> Result<T, ProviderError> {
     let start = Instant::now();
     let mut backoff = Backoff::new();
     loop {

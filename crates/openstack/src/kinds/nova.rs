@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::anyhow;
 use keelyard_cloud::reply::{self, empty_as_none};
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -85,21 +85,21 @@ impl ServerReply {
         }
     }
 
-    fn error(&self) -> Failure {
+    fn error(&self) -> ProviderError {
         let fault = self.fault.as_ref().map_or("it gives no reason", |fault| fault.message.trim());
         anyhow!("Nova put the server {} in ERROR: {fault}", self.name).into()
     }
 }
 
 /// The servers of one cluster. Other servers are not parsed, so that an unexpected field in one cannot stop keelyard.
-pub async fn list(api: &Client, cluster_id: &str, filter: &[(&str, &str)]) -> Result<Vec<ServerReply>, Failure> {
+pub async fn list(api: &Client, cluster_id: &str, filter: &[(&str, &str)]) -> Result<Vec<ServerReply>, ProviderError> {
     let mut servers: Vec<Value> = api.list(Nova, "servers/detail", filter).await?;
     servers.retain(|server| !cluster_id.is_empty() && server["metadata"][metadata::CLUSTER] == cluster_id);
     Ok(reply::read("GET servers/detail", Value::Array(servers))?)
 }
 
 /// Starts the server if it is off. One that fails to come up at all is deleted, so that it uses no quota.
-pub(super) async fn await_running(api: &Client, id: &str) -> Result<ServerReply, Failure> {
+pub(super) async fn await_running(api: &Client, id: &str) -> Result<ServerReply, ProviderError> {
     let path = format!("servers/{id}");
     let mut backoff = Backoff::new();
     let mut was_started = false;
@@ -125,7 +125,7 @@ pub(super) async fn await_running(api: &Client, id: &str) -> Result<ServerReply,
     }
 }
 
-pub(super) async fn delete(api: &Client, id: &str) -> Result<(), Failure> {
+pub(super) async fn delete(api: &Client, id: &str) -> Result<(), ProviderError> {
     let path = format!("servers/{id}");
     api.delete(Nova, &path).await?;
     let mut backoff = Backoff::new();

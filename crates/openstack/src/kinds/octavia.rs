@@ -2,7 +2,7 @@
 //! children, and answers 409 until that is done.
 
 use anyhow::anyhow;
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -59,7 +59,7 @@ impl ParentLoadBalancer {
     }
 
     /// Returns the new child's id.
-    pub(super) async fn create_child(&self, cloud: &Openstack, fields: Value) -> Result<String, Failure> {
+    pub(super) async fn create_child(&self, cloud: &Openstack, fields: Value) -> Result<String, ProviderError> {
         let api = cloud.api()?;
         let body = json!({self.item_name(): fields});
         let post = || api.post(Octavia, &self.collection, body.clone());
@@ -68,7 +68,7 @@ impl ParentLoadBalancer {
         Ok(id)
     }
 
-    pub(super) async fn update_child(&self, cloud: &Openstack, id: &str, fields: Value) -> Result<(), Failure> {
+    pub(super) async fn update_child(&self, cloud: &Openstack, id: &str, fields: Value) -> Result<(), ProviderError> {
         let api = cloud.api()?;
         let path = format!("{}/{id}", self.collection);
         let body = json!({self.item_name(): fields});
@@ -76,7 +76,7 @@ impl ParentLoadBalancer {
         self.require_no_error(api, id).await
     }
 
-    async fn require_no_error(&self, api: &Client, id: &str) -> Result<(), Failure> {
+    async fn require_no_error(&self, api: &Client, id: &str) -> Result<(), ProviderError> {
         let reply = api.get(Octavia, &format!("{}/{id}", self.collection)).await?;
         if reply.field::<Provisioned>(self.item_name())?.provisioning_status == "ERROR" {
             return Err(anyhow!("Octavia put it in ERROR; the next apply replaces it").into());
@@ -84,7 +84,7 @@ impl ParentLoadBalancer {
         Ok(())
     }
 
-    pub(super) async fn delete_child(&self, cloud: &Openstack, id: &str) -> Result<(), Failure> {
+    pub(super) async fn delete_child(&self, cloud: &Openstack, id: &str) -> Result<(), ProviderError> {
         let api = cloud.api()?;
         // A load balancer in ERROR takes no change but its own deletion, which takes the children along.
         let load_balancer = await_idle(api, &self.load_balancer_id).await?;
@@ -97,7 +97,7 @@ impl ParentLoadBalancer {
 }
 
 /// The project's items, or none without Octavia. Some clouds keep it for users with a role of its own.
-pub async fn list<T: DeserializeOwned>(api: &Client, collection: &str) -> Result<Vec<T>, Failure> {
+pub async fn list<T: DeserializeOwned>(api: &Client, collection: &str) -> Result<Vec<T>, ProviderError> {
     if !api.session().await?.has(Octavia) {
         return Ok(Vec::new());
     }
@@ -105,7 +105,7 @@ pub async fn list<T: DeserializeOwned>(api: &Client, collection: &str) -> Result
 }
 
 /// The load balancer once nothing is pending, unless it is gone by then.
-pub(super) async fn await_idle(api: &Client, id: &str) -> Result<Option<LoadBalancerReply>, Failure> {
+pub(super) async fn await_idle(api: &Client, id: &str) -> Result<Option<LoadBalancerReply>, ProviderError> {
     let path = format!("lbaas/loadbalancers/{id}");
     let mut backoff = Backoff::new();
     while let Some(reply) = api.get(Octavia, &path).await.ignore_status(&[404])? {
@@ -120,11 +120,11 @@ pub(super) async fn await_idle(api: &Client, id: &str) -> Result<Option<LoadBala
 }
 
 /// Makes one call when the load balancer can take it, and waits until it has been carried out.
-pub(super) async fn change<T, F: Future<Output = Result<T, Failure>>>(
+pub(super) async fn change<T, F: Future<Output = Result<T, ProviderError>>>(
     cloud: &Openstack,
     load_balancer_id: &str,
     call: impl Fn() -> F,
-) -> Result<T, Failure> {
+) -> Result<T, ProviderError> {
     let api = cloud.api()?;
     let _lock = cloud.load_balancer_lock.lock().await;
     let mut backoff = Backoff::new();
@@ -140,7 +140,7 @@ pub(super) async fn change<T, F: Future<Output = Result<T, Failure>>>(
     }
 }
 
-pub async fn delete_load_balancer(cloud: &Openstack, id: &str) -> Result<(), Failure> {
+pub async fn delete_load_balancer(cloud: &Openstack, id: &str) -> Result<(), ProviderError> {
     let api = cloud.api()?;
     let path = format!("lbaas/loadbalancers/{id}?cascade=true");
     change(cloud, id, || api.delete(Octavia, &path)).await?;
@@ -150,7 +150,7 @@ pub async fn delete_load_balancer(cloud: &Openstack, id: &str) -> Result<(), Fai
     }
 }
 
-fn is_busy(failure: &Failure) -> bool {
+fn is_busy(failure: &ProviderError) -> bool {
     api_error(failure).is_some_and(|error| {
         error.status == 409 && ["immutable", "PENDING"].iter().any(|word| error.message.contains(word))
     })

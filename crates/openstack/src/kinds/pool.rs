@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelyard_cloud::terraform::attribute;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Failure, Key};
+use keelyard_engine::{ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -49,7 +49,7 @@ impl ResourceKind for LoadBalancerPool {
         self.logical_name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![LoadBalancer::key(API)]
     }
 
@@ -73,7 +73,7 @@ impl ResourceKind for LoadBalancerPool {
         &self,
         cloud: &Openstack,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
+    ) -> Result<Handle<ParentLoadBalancer>, ProviderError> {
         let parent = ParentLoadBalancer::new(dependencies.id::<LoadBalancer>(API)?, COLLECTION);
         let fields = json!({
             "name": self.name,
@@ -91,13 +91,13 @@ impl ResourceKind for LoadBalancerPool {
         current: &Existing<Self>,
         cloud: &Openstack,
         _: &Dependencies<'_>,
-    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
+    ) -> Result<Handle<ParentLoadBalancer>, ProviderError> {
         let fields = json!({"name": self.name, "lb_algorithm": self.algorithm});
         current.attributes.update_child(cloud, &current.id, fields).await?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         current.attributes.delete_child(cloud, &current.id).await
     }
 

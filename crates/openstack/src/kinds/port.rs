@@ -8,7 +8,7 @@ use futures::try_join;
 use keelyard_cloud::reply::null_as_default;
 use keelyard_cloud::terraform::{Block, label, raw_expression};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -40,7 +40,7 @@ pub struct Port {
     pub port_security: bool,
     /// The rules that must be in place before the port changes groups.
     #[serde(skip)]
-    pub waits_for: Vec<Key>,
+    pub waits_for: Vec<ResourceKey>,
 }
 
 #[derive(Clone, Debug)]
@@ -139,8 +139,9 @@ impl ResourceKind for Port {
         self.logical_name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
-        let mut keys: Vec<Key> = self.security_groups.iter().filter_map(Reference::key::<SecurityGroup>).collect();
+    fn depends_on(&self) -> Vec<ResourceKey> {
+        let mut keys: Vec<ResourceKey> =
+            self.security_groups.iter().filter_map(Reference::key::<SecurityGroup>).collect();
         keys.extend(self.network.key::<Network>());
         keys.extend(self.subnet.key::<Subnet>());
         keys.extend(self.waits_for.iter().cloned());
@@ -151,11 +152,11 @@ impl ResourceKind for Port {
         self.address.is_none() && ["address", "allowedSources", "portSecurity"].contains(&path)
     }
 
-    fn on_replaced(&self, dependency: &Key) -> Effect {
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect {
         match dependency.kind.as_str() {
-            SecurityGroupRule::KIND => Effect::Nothing,
-            SecurityGroup::KIND => Effect::Update,
-            _ => Effect::Replace,
+            SecurityGroupRule::KIND => ChangeEffect::Nothing,
+            SecurityGroup::KIND => ChangeEffect::Update,
+            _ => ChangeEffect::Replace,
         }
     }
 
@@ -185,7 +186,7 @@ impl ResourceKind for Port {
         &self,
         cloud: &Openstack,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle<PortAttributes>, Failure> {
+    ) -> Result<Handle<PortAttributes>, ProviderError> {
         let subnet_id = self.subnet.id::<Subnet>(dependencies)?;
         let mut fields = self.updatable_fields(&subnet_id, &self.group_ids(dependencies)?, &[]);
         fields["network_id"] = self.network.id::<Network>(dependencies)?.into();
@@ -201,7 +202,7 @@ impl ResourceKind for Port {
         current: &Existing<Self>,
         cloud: &Openstack,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle<PortAttributes>, Failure> {
+    ) -> Result<Handle<PortAttributes>, ProviderError> {
         let api = cloud.api()?;
         let path = format!("{COLLECTION}/{}", current.id);
         // The cloud controller may have added a group since the port was read.
@@ -218,7 +219,7 @@ impl ResourceKind for Port {
         Ok(reply.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         neutron::delete(cloud, COLLECTION, &current.id).await
     }
 

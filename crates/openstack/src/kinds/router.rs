@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -90,7 +90,7 @@ impl ResourceKind for Router {
         Ok(())
     }
 
-    async fn create(&self, cloud: &Openstack, _: &Dependencies<'_>) -> Result<Handle<RouterAttributes>, Failure> {
+    async fn create(&self, cloud: &Openstack, _: &Dependencies<'_>) -> Result<Handle<RouterAttributes>, ProviderError> {
         let reply: RouterReply =
             neutron::create(cloud, COLLECTION, &self.logical_name, &self.labels, self.fields()).await?;
         Ok(reply.handle())
@@ -101,12 +101,12 @@ impl ResourceKind for Router {
         current: &Existing<Self>,
         cloud: &Openstack,
         _: &Dependencies<'_>,
-    ) -> Result<Handle<RouterAttributes>, Failure> {
+    ) -> Result<Handle<RouterAttributes>, ProviderError> {
         let reply: RouterReply = neutron::update(cloud, COLLECTION, &current.id, &self.labels, self.fields()).await?;
         Ok(reply.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         neutron::delete(cloud, COLLECTION, &current.id).await
     }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelyard_cloud::terraform::{Block, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Failure, Key};
+use keelyard_engine::{ProviderError, ResourceKey};
 use serde::Serialize;
 use serde_json::json;
 
@@ -40,7 +40,7 @@ impl ResourceKind for RouterInterface {
         self.logical_name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![Router::key(NODES), Subnet::key(NODES)]
     }
 
@@ -62,20 +62,20 @@ impl ResourceKind for RouterInterface {
         &self,
         cloud: &Openstack,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle<InterfaceAttributes>, Failure> {
+    ) -> Result<Handle<InterfaceAttributes>, ProviderError> {
         let router_id = dependencies.id::<Router>(NODES)?.to_owned();
         let body = json!({"subnet_id": dependencies.id::<Subnet>(NODES)?});
         // This PUT is not idempotent, so after a lost reply the engine must read the cloud again.
         match cloud.api()?.put(Neutron, &format!("routers/{router_id}/add_router_interface"), body).await {
             Ok(reply) => Ok(Handle::new(reply.field::<String>("port_id")?).with(InterfaceAttributes { router_id })),
             Err(failure) if api_error(&failure).is_some_and(|error| error.message.contains("already has a port")) => {
-                Err(Failure::NotYet { last_seen: "the router has an interface that was not seen".into() })
+                Err(ProviderError::NotYet { last_seen: "the router has an interface that was not seen".into() })
             }
             Err(failure) => Err(failure),
         }
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         let api = cloud.api()?;
         let path = format!("routers/{}/remove_router_interface", current.attributes.router_id);
         let remove = || api.put(Neutron, &path, json!({"port_id": current.id}));

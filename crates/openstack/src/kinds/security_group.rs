@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Failure;
+use keelyard_engine::ProviderError;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -54,7 +54,7 @@ impl ResourceKind for SecurityGroup {
         Ok(())
     }
 
-    async fn create(&self, cloud: &Openstack, _: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, cloud: &Openstack, _: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let fields = json!({"name": self.name});
         let reply: SecurityGroupReply =
             neutron::create(cloud, COLLECTION, &self.logical_name, &self.labels, fields).await?;
@@ -72,12 +72,12 @@ impl ResourceKind for SecurityGroup {
         current: &Existing<Self>,
         cloud: &Openstack,
         _: &Dependencies<'_>,
-    ) -> Result<Handle, Failure> {
+    ) -> Result<Handle, ProviderError> {
         neutron::update::<Id>(cloud, COLLECTION, &current.id, &self.labels, json!({"name": self.name})).await?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         neutron::delete(cloud, COLLECTION, &current.id).await
     }
 

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use keelyard_cloud::reply::{empty_as_none, null_as_default};
 use keelyard_cloud::terraform::{Block, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Failure, Key};
+use keelyard_engine::{ProviderError, ResourceKey};
 use keelyard_spec::Protocol;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -169,7 +169,7 @@ impl ResourceKind for SecurityGroupRule {
         }
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         let mut keys = vec![SecurityGroup::key(&self.group)];
         if let Remote::Group(remote) = &self.remote {
             keys.extend(remote.key::<SecurityGroup>());
@@ -192,7 +192,7 @@ impl ResourceKind for SecurityGroupRule {
         Ok(())
     }
 
-    async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let mut fields = json!({
             "security_group_id": dependencies.id::<SecurityGroup>(&self.group)?,
             "direction": self.direction,
@@ -214,7 +214,7 @@ impl ResourceKind for SecurityGroupRule {
         }
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         neutron::delete(cloud, COLLECTION, &current.id).await
     }
 
@@ -239,7 +239,7 @@ impl ResourceKind for SecurityGroupRule {
 }
 
 /// If the group has the rule already, Neutron's message ends in its id.
-fn id_of_equal_rule(failure: &Failure) -> Option<String> {
+fn id_of_equal_rule(failure: &ProviderError) -> Option<String> {
     let error = api_error(failure).filter(|error| error.kind.as_deref() == Some("SecurityGroupRuleExists"))?;
     error.message.trim_end_matches('.').rsplit(' ').next().map(str::to_owned)
 }

@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use keelyard_cloud::terraform::{Block, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Effect, Failure, Key};
+use keelyard_engine::{ChangeEffect, ProviderError, ResourceKey};
 use reqwest::Method;
 use reqwest::header::{HeaderMap, HeaderValue};
 use serde::Serialize;
@@ -58,7 +58,7 @@ pub struct Server {
     pub unusable: Option<String>,
     /// The metadata service is reached through the router.
     #[serde(skip)]
-    pub waits_for: Vec<Key>,
+    pub waits_for: Vec<ResourceKey>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -127,7 +127,7 @@ impl Server {
     }
 
     /// Finds the server that a killed run began to create. An unusable one is deleted, since it may hold the port.
-    async fn earlier_attempt(&self, cloud: &Openstack) -> Result<Option<String>, Failure> {
+    async fn earlier_attempt(&self, cloud: &Openstack) -> Result<Option<String>, ProviderError> {
         let api = cloud.api()?;
         for earlier in nova::list(api, &cloud.id, &[("name", &self.name)]).await? {
             if earlier.metadata.get(metadata::NODE) != Some(&self.logical_name) {
@@ -179,7 +179,7 @@ impl Server {
         Ok(body)
     }
 
-    async fn launch(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<String, Failure> {
+    async fn launch(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<String, ProviderError> {
         let body = self.launch_request(&cloud.id, dependencies)?;
         let mut version = HeaderMap::new();
         if self.boot_volume.as_ref().is_some_and(|volume| volume.kind.is_some()) {
@@ -208,7 +208,7 @@ impl ResourceKind for Server {
         }
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         let mut keys = vec![Port::key(&self.logical_name)];
         keys.extend(self.group.as_deref().map(ServerGroup::key));
         keys.extend(self.waits_for.iter().cloned());
@@ -219,8 +219,8 @@ impl ResourceKind for Server {
         path == "configDrive" && !self.requires_config_drive
     }
 
-    fn on_replaced(&self, dependency: &Key) -> Effect {
-        if dependency.kind == Port::KIND { Effect::Replace } else { Effect::Nothing }
+    fn on_replaced(&self, dependency: &ResourceKey) -> ChangeEffect {
+        if dependency.kind == Port::KIND { ChangeEffect::Replace } else { ChangeEffect::Nothing }
     }
 
     fn node(&self) -> Option<&str> {
@@ -248,7 +248,7 @@ impl ResourceKind for Server {
         &self,
         cloud: &Openstack,
         dependencies: &Dependencies<'_>,
-    ) -> Result<Handle<ServerAttributes>, Failure> {
+    ) -> Result<Handle<ServerAttributes>, ProviderError> {
         let id = match self.earlier_attempt(cloud).await? {
             Some(id) => id,
             None => self.launch(cloud, dependencies).await?,
@@ -261,7 +261,7 @@ impl ResourceKind for Server {
         current: &Existing<Self>,
         cloud: &Openstack,
         _: &Dependencies<'_>,
-    ) -> Result<Handle<ServerAttributes>, Failure> {
+    ) -> Result<Handle<ServerAttributes>, ProviderError> {
         let api = cloud.api()?;
         let path = format!("servers/{}", current.id);
         // Nova changes nothing on a server that it is building.
@@ -271,7 +271,7 @@ impl ResourceKind for Server {
         Ok(handle(&running))
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         nova::delete(cloud.api()?, &current.id).await
     }
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use keelyard_cloud::terraform::Block;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::Failure;
-use keelyard_model::cloud::Names;
+use keelyard_engine::ProviderError;
+use keelyard_model::cloud::CloudNames;
 use keelyard_spec::Spec;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -42,7 +42,7 @@ impl ServerGroupReply {
     }
 }
 
-pub(super) async fn page(api: &Client, offset: usize) -> Result<Vec<ServerGroupReply>, Failure> {
+pub(super) async fn page(api: &Client, offset: usize) -> Result<Vec<ServerGroupReply>, ProviderError> {
     Ok(api.get(Nova, &format!("{COLLECTION}?offset={offset}")).await?.field("server_groups")?)
 }
 
@@ -50,7 +50,7 @@ impl ServerGroup {
     pub const TERRAFORM_TYPE: &str = "openstack_compute_servergroup_v2";
 
     pub fn new(spec: &Spec, cluster_id: &str) -> Self {
-        Self { name: Names::new(spec, cluster_id).of(CONTROL_PLANE, ownership::MAX_NAME_LENGTH), policy: POLICY }
+        Self { name: CloudNames::new(spec, cluster_id).of(CONTROL_PLANE, ownership::MAX_NAME_LENGTH), policy: POLICY }
     }
 }
 
@@ -79,13 +79,13 @@ impl ResourceKind for ServerGroup {
         }
     }
 
-    async fn create(&self, cloud: &Openstack, _: &Dependencies<'_>) -> Result<Handle<Vec<String>>, Failure> {
+    async fn create(&self, cloud: &Openstack, _: &Dependencies<'_>) -> Result<Handle<Vec<String>>, ProviderError> {
         let body = json!({"server_group": {"name": self.name, "policies": [self.policy]}});
         let Id { id } = cloud.api()?.post(Nova, COLLECTION, body).await?.field("server_group")?;
         Ok(Handle::new(id).with(Vec::new()))
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         cloud.api()?.delete(Nova, &format!("{COLLECTION}/{}", current.id)).await
     }
 

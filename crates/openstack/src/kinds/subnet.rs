@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use keelyard_cloud::reply::null_as_default;
 use keelyard_cloud::terraform::{Block, attribute};
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
-use keelyard_engine::{Failure, Key};
+use keelyard_engine::{ProviderError, ResourceKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -86,7 +86,7 @@ impl ResourceKind for Subnet {
         self.logical_name.clone()
     }
 
-    fn depends_on(&self) -> Vec<Key> {
+    fn depends_on(&self) -> Vec<ResourceKey> {
         vec![Network::key(NODES)]
     }
 
@@ -106,7 +106,7 @@ impl ResourceKind for Subnet {
         Ok(())
     }
 
-    async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle, Failure> {
+    async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle, ProviderError> {
         let fixed = json!({"network_id": dependencies.id::<Network>(NODES)?, "ip_version": 4, "cidr": self.range});
         let fields = merged(self.updatable_fields(), fixed);
         let Id { id } = neutron::create(cloud, COLLECTION, &self.logical_name, &self.labels, fields).await?;
@@ -118,12 +118,12 @@ impl ResourceKind for Subnet {
         current: &Existing<Self>,
         cloud: &Openstack,
         _: &Dependencies<'_>,
-    ) -> Result<Handle, Failure> {
+    ) -> Result<Handle, ProviderError> {
         neutron::update::<Id>(cloud, COLLECTION, &current.id, &self.labels, self.updatable_fields()).await?;
         Ok(current.handle())
     }
 
-    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), Failure> {
+    async fn delete(current: &Existing<Self>, cloud: &Openstack) -> Result<(), ProviderError> {
         neutron::delete(cloud, COLLECTION, &current.id).await
     }
 

@@ -1,7 +1,7 @@
 //! Octavia's provider and flavor.
 
 use anyhow::{Context, Result, ensure};
-use keelyard_cloud::Choices;
+use keelyard_cloud::CloudChoices;
 use serde::Deserialize;
 
 use super::find_by_id_or_name;
@@ -31,7 +31,7 @@ impl AsRef<CommonFields> for FlavorReply {
 }
 
 impl Openstack {
-    pub(super) fn record_load_balancer_of_spec(&self, choices: &mut Choices) -> Result<()> {
+    pub(super) fn record_load_balancer_of_spec(&self, choices: &mut CloudChoices) -> Result<()> {
         let requested = &self.settings.load_balancer;
         if requested.is_disabled() {
             choices.set(&notes::LOAD_BALANCER, None)?;
@@ -44,9 +44,9 @@ impl Openstack {
     }
 
     /// Chooses a provider if the spec names none. One that it names is checked before a load balancer is created.
-    pub(super) async fn find_load_balancer_provider(&self, known: &Choices) -> Result<Choices> {
+    pub(super) async fn find_load_balancer_provider(&self, known: &CloudChoices) -> Result<CloudChoices> {
         let requested = &self.settings.load_balancer;
-        let mut found = Choices::default();
+        let mut found = CloudChoices::default();
         let is_required = requested.flavor.is_some() || requested.zone.is_some();
         let is_postponed = known.get(&notes::LOAD_BALANCER_POSTPONED)?.unwrap_or(false);
         let is_decided = match known.get(&notes::LOAD_BALANCER)? {
@@ -81,8 +81,8 @@ impl Openstack {
         Ok(listed.map(|providers| providers.into_iter().map(|provider| provider.name).collect()))
     }
 
-    pub(super) async fn find_load_balancer_flavor(&self, known: &Choices) -> Result<Choices> {
-        let mut found = Choices::default();
+    pub(super) async fn find_load_balancer_flavor(&self, known: &CloudChoices) -> Result<CloudChoices> {
+        let mut found = CloudChoices::default();
         let Some(requested) = &self.settings.load_balancer.flavor else { return Ok(found) };
         let note = notes::LOAD_BALANCER_FLAVORS.of(requested);
         if !known.has(&note) {

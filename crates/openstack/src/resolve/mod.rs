@@ -1,7 +1,7 @@
 //! From the spec's names to the cloud's ids, and an address and a zone for each node.
 //!
 //! The lookups run concurrently. Each asks the cloud only about what state lacks, and returns what it has found as
-//! [`Choices`].
+//! [`CloudChoices`].
 
 mod load_balancer;
 mod network;
@@ -10,14 +10,14 @@ mod slots;
 
 use anyhow::{Result, bail, ensure};
 use futures::future::{BoxFuture, join_all};
-use keelyard_cloud::{Choices, Note};
+use keelyard_cloud::{CloudChoices, Note};
 use serde::de::DeserializeOwned;
 
 use crate::api::{CommonFields, Service, Session, into_error};
 use crate::{Openstack, is_uuid, notes};
 
 impl Openstack {
-    pub(crate) async fn resolve(&self, choices: &mut Choices) -> Result<()> {
+    pub(crate) async fn resolve(&self, choices: &mut CloudChoices) -> Result<()> {
         let session = self.session().await?;
         let is_new = !choices.has(&notes::PROJECT);
         require_same_project(&session, choices)?;
@@ -26,7 +26,7 @@ impl Openstack {
         self.apply_spec(choices)?;
 
         let known = &*choices;
-        let lookups: Vec<BoxFuture<'_, Result<Choices>>> = vec![
+        let lookups: Vec<BoxFuture<'_, Result<CloudChoices>>> = vec![
             Box::pin(self.find_external_network(known)),
             Box::pin(self.find_load_balancer_provider(known)),
             Box::pin(self.find_load_balancer_flavor(known)),
@@ -51,7 +51,7 @@ impl Openstack {
     }
 
     /// Returns false if that leaves more open than Terraform can look up.
-    pub(crate) fn resolve_offline(&self, choices: &mut Choices) -> Result<bool> {
+    pub(crate) fn resolve_offline(&self, choices: &mut CloudChoices) -> Result<bool> {
         // Only from 2.0 on does Terraform's provider look up a load balancer's flavor by its name.
         let flavor = self.settings.load_balancer.flavor.as_ref();
         let lacks_flavor = flavor
@@ -70,7 +70,7 @@ impl Openstack {
     }
 
     /// Makes the choices that follow from the spec alone.
-    fn apply_spec(&self, choices: &mut Choices) -> Result<()> {
+    fn apply_spec(&self, choices: &mut CloudChoices) -> Result<()> {
         if choices.slots.is_empty() {
             choices.set(&notes::LISTENER_ALLOWS_ROUTER, true)?;
         }
@@ -108,7 +108,7 @@ impl Openstack {
 }
 
 /// In another project or region the cluster would seem to be gone.
-pub fn require_same_project(session: &Session, choices: &Choices) -> Result<()> {
+pub fn require_same_project(session: &Session, choices: &CloudChoices) -> Result<()> {
     let places: [(&str, Note<String>, &String); 2] =
         [("project", notes::PROJECT, &session.project), ("region", notes::REGION, &session.region)];
     for (what, note, now) in places {

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::{Context, Result, bail, ensure};
 use futures::try_join;
 use ipnet::{IpNet, Ipv4AddrRange, Ipv4Net};
-use keelyard_cloud::Choices;
+use keelyard_cloud::CloudChoices;
 use serde::Deserialize;
 
 use super::{find_by_id_or_name, names, require_no_problems};
@@ -56,8 +56,8 @@ impl PreExistingSubnet {
 }
 
 impl Openstack {
-    pub(super) async fn find_external_network(&self, known: &Choices) -> Result<Choices> {
-        let mut found = Choices::default();
+    pub(super) async fn find_external_network(&self, known: &CloudChoices) -> Result<CloudChoices> {
+        let mut found = CloudChoices::default();
         let requested = &self.settings.external_network;
         let is_private = self.settings.common.private_api;
         let before = known.get(&notes::EXTERNAL_NETWORK)?.flatten();
@@ -91,7 +91,7 @@ impl Openstack {
     pub(super) async fn find_pre_existing_subnet(
         &self,
         network_id: &str,
-        known: &Choices,
+        known: &CloudChoices,
     ) -> Result<PreExistingSubnet> {
         let network_filter = [("id", network_id)];
         let subnet_filter = [("network_id", network_id), ("ip_version", "4")];
@@ -150,8 +150,8 @@ impl Openstack {
         })
     }
 
-    pub(super) async fn find_security_groups(&self, known: &Choices) -> Result<Choices> {
-        let mut found = Choices::default();
+    pub(super) async fn find_security_groups(&self, known: &CloudChoices) -> Result<CloudChoices> {
+        let mut found = CloudChoices::default();
         let named = &self.settings.security_groups;
         let mut unknown: BTreeSet<&String> = named.control_plane.iter().chain(&named.workers).collect();
         unknown.retain(|requested| !known.has(&notes::SECURITY_GROUPS.of(requested)));
@@ -169,8 +169,8 @@ impl Openstack {
         require_no_problems(problems).map(|()| found)
     }
 
-    pub(super) async fn find_dns_zone(&self, known: &Choices) -> Result<Choices> {
-        let mut found = Choices::default();
+    pub(super) async fn find_dns_zone(&self, known: &CloudChoices) -> Result<CloudChoices> {
+        let mut found = CloudChoices::default();
         let Some(requested) = self.spec.api_dns().and_then(|dns| dns.zone.as_ref()) else { return Ok(found) };
         ensure!(
             self.session().await?.has(Designate),

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use futures::future::{join_all, try_join_all};
 use keelyard_cloud::reply::number;
-use keelyard_cloud::{Choices, Image, Slot};
-use keelyard_engine::Failure;
+use keelyard_cloud::{CloudChoices, PinnedImage, Slot};
+use keelyard_engine::ProviderError;
 use keelyard_spec::{Arch, Pool};
 use serde::Deserialize;
 
@@ -61,27 +61,27 @@ struct ZoneReply {
 }
 
 /// `None` if it is gone.
-pub async fn image(api: &Client, id: &str) -> Result<Option<ImageReply>, Failure> {
+pub async fn image(api: &Client, id: &str) -> Result<Option<ImageReply>, ProviderError> {
     let reply = api.get(Glance, &format!("images/{id}")).await.ignore_status(&[404])?;
     Ok(reply.map(|reply| reply.read()).transpose()?)
 }
 
 /// Returns the images from which Nova would start no server.
-pub async fn missing_images(api: &Client, ids: &BTreeSet<&str>) -> Result<BTreeSet<String>, Failure> {
+pub async fn missing_images(api: &Client, ids: &BTreeSet<&str>) -> Result<BTreeSet<String>, ProviderError> {
     let lookups: Vec<_> = ids.iter().map(|id| image(api, id)).collect();
     let images = try_join_all(lookups).await?;
     let missing = ids.iter().zip(images).filter(|(_, image)| image.as_ref().is_none_or(|one| one.status != "active"));
     Ok(missing.map(|(id, _)| (*id).to_owned()).collect())
 }
 
-async fn zones(api: &Client, service: Service) -> Result<Vec<String>, Failure> {
+async fn zones(api: &Client, service: Service) -> Result<Vec<String>, ProviderError> {
     let zones: Vec<ZoneReply> = api.get(service, "os-availability-zone").await?.field("availabilityZoneInfo")?;
     Ok(zones.into_iter().map(|zone| zone.name).collect())
 }
 
 impl Openstack {
-    pub(super) async fn find_flavors(&self, known: &Choices) -> Result<Choices> {
-        let mut found = Choices::default();
+    pub(super) async fn find_flavors(&self, known: &CloudChoices) -> Result<CloudChoices> {
+        let mut found = CloudChoices::default();
         let mut problems = Vec::new();
         let has_volumes = self.session().await?.has(Cinder);
         for pool in self.spec.pools.iter().filter(|pool| pool.disk.is_some() && !has_volumes) {
@@ -100,20 +100,22 @@ impl Openstack {
         require_no_problems(problems).map(|()| found)
     }
 
-    pub(super) async fn find_images(&self, known: &Choices) -> Result<Choices> {
+    pub(super) async fn find_images(&self, known: &CloudChoices) -> Result<CloudChoices> {
         let pools = known.pools_without_image(&self.spec);
         let names = Vec::from_iter(pools.iter().map(|pool| image_name(pool)).collect::<BTreeSet<_>>());
         let lookups: Vec<_> = names.iter().map(|name| self.image_candidates(name)).collect();
         let candidates = join_all(lookups).await;
 
-        let mut found = Choices::default();
+        let mut found = CloudChoices::default();
         let mut problems = Vec::new();
         for (name, candidates) in names.into_iter().zip(candidates) {
             let candidates = candidates?;
             for pool in pools.iter().filter(|pool| image_name(pool) == name) {
                 match image_for(pool, &candidates) {
                     Ok(id) => {
-                        found.images.insert(pool.name.clone(), Image { asked: Image::asked_by(pool), id });
+                        found
+                            .images
+                            .insert(pool.name.clone(), PinnedImage { requested: PinnedImage::requested_by(pool), id });
                     }
                     Err(error) => problems.push(format!("pool `{}`: {error:#}", pool.name)),
                 }
@@ -132,7 +134,7 @@ impl Openstack {
         if all.is_empty() { self.look_up(Glance, "images", &[]).await } else { Ok(all) }
     }
 
-    pub(super) async fn check_zones(&self, known: &Choices) -> Result<Choices> {
+    pub(super) async fn check_zones(&self, known: &CloudChoices) -> Result<CloudChoices> {
         let requested: Vec<&String> = self.spec.pools.iter().flat_map(|pool| &pool.zones).collect();
         let is_in_former_zone = |slot: &Slot| {
             let pool = self.spec.pool(&slot.node.pool);
@@ -146,12 +148,12 @@ impl Openstack {
                 bail!("there is no zone `{zone}`; choose from: {}", offered.join(", "));
             }
         }
-        Ok(Choices::default())
+        Ok(CloudChoices::default())
     }
 
     /// Only a new cluster gets volume zones, since they would restrict where a running cluster's pods can go.
-    pub(super) async fn find_volume_zones(&self, is_new: bool) -> Result<Choices> {
-        let mut found = Choices::default();
+    pub(super) async fn find_volume_zones(&self, is_new: bool) -> Result<CloudChoices> {
+        let mut found = CloudChoices::default();
         let pools = &self.spec.pools;
         let names_all_zones = pools.iter().all(|pool| !pool.zones.is_empty());
         if !is_new || !names_all_zones || !self.session().await?.has(Cinder) {

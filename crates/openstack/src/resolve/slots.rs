@@ -5,16 +5,16 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
-use keelyard_cloud::{Choices, Slot};
-use keelyard_model::cloud::Names;
+use keelyard_cloud::{CloudChoices, Slot};
+use keelyard_model::cloud::CloudNames;
 
 use crate::design::addresses;
 use crate::ownership::MAX_NAME_LENGTH;
 use crate::{Openstack, notes};
 
 impl Openstack {
-    pub(super) async fn find_new_slots(&self, known: &Choices) -> Result<Choices> {
-        let mut found = Choices::default();
+    pub(super) async fn find_new_slots(&self, known: &CloudChoices) -> Result<CloudChoices> {
+        let mut found = CloudChoices::default();
         if known.nodes_without_slots(&self.spec, false).is_empty() {
             return Ok(found);
         }
@@ -38,12 +38,17 @@ impl Openstack {
         Ok(found)
     }
 
-    pub(super) fn slots_in_own_subnet(&self, known: &Choices) -> Result<Vec<Slot>> {
+    pub(super) fn slots_in_own_subnet(&self, known: &CloudChoices) -> Result<Vec<Slot>> {
         let range = addresses::own_range(&self.spec)?;
         self.slots_at(known, range, addresses::for_nodes(range)?)
     }
 
-    fn slots_at(&self, known: &Choices, range: Ipv4Net, mut free: impl Iterator<Item = Ipv4Addr>) -> Result<Vec<Slot>> {
+    fn slots_at(
+        &self,
+        known: &CloudChoices,
+        range: Ipv4Net,
+        mut free: impl Iterator<Item = Ipv4Addr>,
+    ) -> Result<Vec<Slot>> {
         self.new_slots(known, |node, taken| {
             let address = free.find(|address| !taken.contains(address));
             address.with_context(|| format!("{range} has no address left for {node}; use a larger range"))
@@ -53,7 +58,7 @@ impl Openstack {
     /// A slot for each node that has none. `next_address` is given the node's name and the other slots' addresses.
     fn new_slots(
         &self,
-        known: &Choices,
+        known: &CloudChoices,
         mut next_address: impl FnMut(&str, &BTreeSet<Ipv4Addr>) -> Result<Ipv4Addr>,
     ) -> Result<Vec<Slot>> {
         let mut choices = known.clone();
@@ -62,7 +67,7 @@ impl Openstack {
             let address = next_address(&node.name, &taken)?;
             taken.insert(address);
             let zone = self.spec.pool(&node.pool).and_then(|pool| choices.next_zone(pool));
-            let name = Names::new(&self.spec, &self.id).of(&node.name, MAX_NAME_LENGTH);
+            let name = CloudNames::new(&self.spec, &self.id).of(&node.name, MAX_NAME_LENGTH);
             choices.slots.push(Slot { node, name, zone, address });
         }
         Ok(choices.slots.split_off(known.slots.len()))

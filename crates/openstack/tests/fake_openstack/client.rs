@@ -3,9 +3,9 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use keelyard_engine::Provider;
+use keelyard_engine::ResourceProvider;
 use keelyard_model::cloud::fact;
-use keelyard_pki::{Authority, Profile};
+use keelyard_pki::{Authority, CertificateProfile};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
@@ -43,7 +43,8 @@ async fn a_private_ca_is_trusted_only_when_named_and_the_addons_do_as_keelyard_d
     let mut cluster = Cluster::new();
     let now = jiff::Timestamp::now();
     let ca = Authority::generate("private", now).unwrap();
-    let pair = ca.issue(&Profile::server("keystone", Vec::new(), vec![Ipv4Addr::LOCALHOST.into()]), now).unwrap();
+    let pair =
+        ca.issue(&CertificateProfile::server("keystone", Vec::new(), vec![Ipv4Addr::LOCALHOST.into()]), now).unwrap();
     let chain = vec![CertificateDer::from_pem_slice(pair.cert.as_bytes()).unwrap()];
     let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();

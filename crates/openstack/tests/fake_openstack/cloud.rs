@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use keelyard_testbed::web::{Reply, Request, Server};
+use keelyard_testbed::web::{HttpReply, HttpRequest, HttpServer};
 use serde_json::{Value, json};
 
 pub const PROJECT: &str = "own-project";
@@ -15,7 +15,7 @@ const SERVICES: [&str; 6] = ["compute", "network", "image", "load-balancer", "bl
 type HttpError = (u16, &'static str);
 
 pub struct FakeOpenstack {
-    server: Server,
+    server: HttpServer,
     state: Arc<Mutex<State>>,
 }
 
@@ -45,7 +45,7 @@ impl FakeOpenstack {
     pub fn start() -> Self {
         let state = Arc::new(Mutex::new(State::new()));
         let shared = state.clone();
-        let server = Server::start(move |request| Some(shared.lock().unwrap().handle(&request))).unwrap();
+        let server = HttpServer::start(move |request| Some(shared.lock().unwrap().handle(&request))).unwrap();
         state.lock().unwrap().origin = server.origin().to_owned();
         Self { server, state }
     }
@@ -83,12 +83,12 @@ fn merge(item: &mut Value, more: Value) {
     item.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
 }
 
-fn error(status: u16, message: &str) -> Reply {
-    Reply::new(status, json!({"error": {"message": message}}).to_string())
+fn error(status: u16, message: &str) -> HttpReply {
+    HttpReply::new(status, json!({"error": {"message": message}}).to_string())
 }
 
-fn ok(body: Value) -> Reply {
-    Reply::new(200, body.to_string())
+fn ok(body: Value) -> HttpReply {
+    HttpReply::new(200, body.to_string())
 }
 
 /// Such as `server_groups` for `compute/os-server-groups`.
@@ -149,7 +149,7 @@ impl State {
         item
     }
 
-    fn handle(&mut self, request: &Request) -> Reply {
+    fn handle(&mut self, request: &HttpRequest) -> HttpReply {
         let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
         // The first two are the service and its version.
         let segments: Vec<&str> = request.path().split('/').skip(1).filter(|segment| *segment != "lbaas").collect();
@@ -196,7 +196,7 @@ impl State {
         }
     }
 
-    fn log_in(&mut self, identity: &Value) -> Reply {
+    fn log_in(&mut self, identity: &Value) -> HttpReply {
         let given = &identity["application_credential"];
         let (user, credential) = if given.is_null() {
             if identity["password"]["user"]["password"] != PASSWORD {
@@ -224,11 +224,11 @@ impl State {
             "application_credential": credential,
         }});
         self.logins += 1;
-        Reply::new(201, token.to_string()).with_header("x-subject-token", &self.logins.to_string())
+        HttpReply::new(201, token.to_string()).with_header("x-subject-token", &self.logins.to_string())
     }
 
     /// The calls that are not about one item of a collection.
-    fn handle_special(&mut self, service: &str, path: &[&str], body: &Value) -> Option<Reply> {
+    fn handle_special(&mut self, service: &str, path: &[&str], body: &Value) -> Option<HttpReply> {
         let zones = |names: &[&str]| json!({"availabilityZoneInfo": Vec::from_iter(names.iter().map(|name| json!({"zoneName": name})))});
         let answer = match (service, path) {
             ("compute", ["os-availability-zone"]) => zones(&["a", "b", "c"]),
@@ -272,7 +272,7 @@ impl State {
         Some(ok(answer))
     }
 
-    fn list(&mut self, collection: &str, parent: Option<&str>, request: &Request) -> Vec<Value> {
+    fn list(&mut self, collection: &str, parent: Option<&str>, request: &HttpRequest) -> Vec<Value> {
         let mut items = self.items(collection).clone();
         items.retain(|item| parent.is_none_or(|parent| item["parent"] == parent));
         for name in ["id", "name", "description", "project_id", "network_id", "router:external"] {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use keelyard_cloud::{Choices, Cloud, CloudInventory, Design, Outputs, ResourceChanges};
-use keelyard_engine::{Change, Failure, Limits, Observed, Provider, apply, plan};
-use keelyard_model::{Blueprint, Options, UserObjects};
+use keelyard_cloud::{Cloud, CloudChoices, CloudDesign, CloudInventory, Outputs, ResourceChanges};
+use keelyard_engine::{CallLimits, Change, ObservedResource, ProviderError, ResourceProvider, apply, plan};
+use keelyard_model::{Blueprint, BlueprintOptions, UserObjects};
 use keelyard_openstack::{Environment, Openstack};
-use keelyard_spec::{Context, SourceFile, Spec};
+use keelyard_spec::{SourceFile, Spec, SpecContext};
 use serde_json::{Value, json};
 
 use crate::cloud::{FakeOpenstack, PASSWORD};
@@ -19,21 +19,21 @@ pub struct Cluster {
     pub cloud: FakeOpenstack,
     pub spec: Value,
     pub variables: BTreeMap<&'static str, String>,
-    pub choices: Choices,
+    pub choices: CloudChoices,
 }
 
 pub struct Survey {
     pub inventory: CloudInventory,
     provider: Openstack,
-    design: Design,
-    observed: Vec<Observed<Outputs>>,
+    design: CloudDesign,
+    observed: Vec<ObservedResource<Outputs>>,
     changes: Vec<Change>,
 }
 
 #[track_caller]
-pub fn fatal<T>(result: Result<T, Failure>) -> String {
+pub fn fatal<T>(result: Result<T, ProviderError>) -> String {
     match result.map(drop) {
-        Err(Failure::Fatal(error)) => format!("{error:#}"),
+        Err(ProviderError::Fatal(error)) => format!("{error:#}"),
         other => panic!("{other:?}"),
     }
 }
@@ -61,7 +61,7 @@ impl Cluster {
             ("OS_PASSWORD", PASSWORD.to_owned()),
             ("OS_PROJECT_ID", "any".to_owned()),
         ]);
-        Self { cloud, spec, variables, choices: Choices::default() }
+        Self { cloud, spec, variables, choices: CloudChoices::default() }
     }
 
     /// The fields of `provider.openstack`.
@@ -71,8 +71,8 @@ impl Cluster {
 
     fn blueprint(&self) -> Blueprint {
         let file = SourceFile::new("cluster.yaml", self.spec.to_string());
-        let parsed = keelyard_spec::parse(&file, &Context::new("/", "/"), None).unwrap();
-        Blueprint::with_options(&parsed.spec, &parsed.spans, UserObjects::new(), Options::default()).unwrap()
+        let parsed = keelyard_spec::parse(&file, &SpecContext::new("/", "/"), None).unwrap();
+        Blueprint::with_options(&parsed.spec, &parsed.spans, UserObjects::new(), BlueprintOptions::default()).unwrap()
     }
 
     pub fn parsed_spec(&self) -> Spec {
@@ -88,8 +88,8 @@ impl Cluster {
         provider
     }
 
-    fn design(&self, choices: Choices) -> Design {
-        Design {
+    fn design(&self, choices: CloudChoices) -> CloudDesign {
+        CloudDesign {
             id: CLUSTER_ID.to_owned(),
             blueprint: self.blueprint(),
             choices,
@@ -136,7 +136,7 @@ impl Cluster {
         for key in work.held().clone() {
             work.release(&key);
         }
-        apply(&provider, &mut work, &Limits::default(), |_| {}).await.into_result()?;
+        apply(&provider, &mut work, &CallLimits::default(), |_| {}).await.into_result()?;
         Ok(())
     }
 
@@ -151,14 +151,14 @@ impl Cluster {
         let provider = self.provider();
         let observed = provider.observe().await.unwrap();
         let mut work = plan::<keelyard_openstack::Resource, _>(&[], &observed, CLUSTER_ID).unwrap();
-        apply(&provider, &mut work, &Limits::default(), |_| {}).await.into_result().unwrap();
+        apply(&provider, &mut work, &CallLimits::default(), |_| {}).await.into_result().unwrap();
         assert!(provider.observe().await.unwrap().is_empty());
     }
 
     /// All files of the export, with each run of white space as one space.
     pub fn terraform(&self) -> String {
         let mut choices = self.choices.clone();
-        assert!(self.provider().settle_offline(&mut choices).unwrap());
+        assert!(self.provider().resolve_choices_offline(&mut choices).unwrap());
         let files = Openstack::terraform(self.design(choices), &[]).unwrap().into_files().unwrap();
         Vec::from_iter(files.values().flat_map(|text| text.split_whitespace())).join(" ")
     }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use keelyard_cloud::Cloud;
 use keelyard_model::cloud::secret;
-use keelyard_pki::{Authority, Profile};
+use keelyard_pki::{Authority, CertificateProfile};
 use serde_json::json;
 
 use crate::cluster::{Cluster, assert_mentions, fatal};
@@ -80,7 +80,7 @@ async fn the_credential_has_only_the_roles_that_the_addons_need() {
 #[tokio::test]
 async fn the_addons_get_the_client_certificate() {
     let now = jiff::Timestamp::now();
-    let profile = Profile::server("operator", Vec::new(), vec![Ipv4Addr::LOCALHOST.into()]);
+    let profile = CertificateProfile::server("operator", Vec::new(), vec![Ipv4Addr::LOCALHOST.into()]);
     let pair = Authority::generate("private", now).unwrap().issue(&profile, now).unwrap();
     let directory = tempfile::tempdir().unwrap();
     let mut cluster = Cluster::new();

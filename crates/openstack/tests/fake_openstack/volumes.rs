@@ -1,7 +1,7 @@
 //! Cinder's zones, and the volumes of a cluster that was restored.
 
 use keelyard_cloud::Cloud;
-use keelyard_model::cloud::{Names, fact};
+use keelyard_model::cloud::{CloudNames, fact};
 use serde_json::json;
 
 use crate::cluster::{CLUSTER_ID, Cluster, assert_mentions};
@@ -43,8 +43,9 @@ async fn a_running_cluster_gets_no_volume_topology_by_surprise() {
 #[tokio::test]
 async fn volumes_are_taken_over_once_the_former_cluster_has_no_server() {
     let cluster = Cluster::new();
-    let former = || Names { cluster: "a", id: "ffffffffffff" };
-    let volume = json!({"id": "data", "name": "pvc-1", "metadata": {CLUSTER_KEY: former().for_controllers()}});
+    let former = || CloudNames { cluster: "a", id: "ffffffffffff" };
+    let volume =
+        json!({"id": "data", "name": "pvc-1", "metadata": {CLUSTER_KEY: former().cluster_name_for_controllers()}});
     cluster.cloud.add("block-storage/volumes", volume);
     let server = json!({
         "name": "former",

@@ -5,15 +5,19 @@ use keelyard_pki::*;
 
 use crate::{authority, day};
 
-fn server() -> Profile {
-    Profile::server("api", vec!["a.example".into(), "b.example".into()], vec![[127, 0, 0, 1].into()])
+fn server() -> CertificateProfile {
+    CertificateProfile::server("api", vec!["a.example".into(), "b.example".into()], vec![[127, 0, 0, 1].into()])
 }
 
 #[test]
 fn a_certificate_matches_its_profile() {
     let ca = authority();
     let groups = vec!["a".into(), "b, CN=c".into(), "système".into()];
-    let profile = Profile { organizations: groups, usages: vec![Usage::Server, Usage::Client], ..server() };
+    let profile = CertificateProfile {
+        organizations: groups,
+        usages: vec![ExtendedKeyUsage::Server, ExtendedKeyUsage::Client],
+        ..server()
+    };
     let pair = ca.issue(&profile, day(1)).unwrap();
     let cert = Certificate::from_pem(&pair.cert).unwrap();
     assert_eq!((&*cert.common_name, &*cert.issuer, cert.is_ca), ("api", "kubernetes", false));
@@ -27,7 +31,7 @@ fn a_certificate_matches_its_profile() {
 #[test]
 fn no_certificate_outlives_its_authority() {
     let ca = authority();
-    let pair = ca.issue(&Profile { lifetime: SignedDuration::MAX, ..server() }, day(1)).unwrap();
+    let pair = ca.issue(&CertificateProfile { lifetime: SignedDuration::MAX, ..server() }, day(1)).unwrap();
     assert_eq!(Certificate::from_pem(&pair.cert).unwrap().not_after, day(3650));
     assert!(format!("{:#}", ca.issue(&server(), day(3651)).unwrap_err()).contains("expired"));
 }
@@ -35,10 +39,10 @@ fn no_certificate_outlives_its_authority() {
 #[test]
 fn invalid_profiles_are_refused() {
     for profile in [
-        Profile { lifetime: SignedDuration::ZERO, ..server() },
-        Profile { usages: vec![], ..server() },
-        Profile { common_name: String::new(), ..server() },
-        Profile { dns_names: vec!["bücher.example".into()], ..server() },
+        CertificateProfile { lifetime: SignedDuration::ZERO, ..server() },
+        CertificateProfile { usages: vec![], ..server() },
+        CertificateProfile { common_name: String::new(), ..server() },
+        CertificateProfile { dns_names: vec!["bücher.example".into()], ..server() },
     ] {
         assert!(authority().issue(&profile, day(0)).is_err(), "{profile:?}");
     }
@@ -64,11 +68,11 @@ fn bundles_and_combined_files_are_read() {
 fn each_reason_to_replace_is_found() {
     let ca = authority();
     let good = ca.issue(&server(), day(10)).unwrap();
-    let why = |existing: &KeyPair, profile: Profile, at| {
-        why_replace(existing, &ca.issue(&profile, day(at)).unwrap(), &ca.cert, day(at))
+    let why = |existing: &KeyPair, profile: CertificateProfile, at| {
+        replacement_reason(existing, &ca.issue(&profile, day(at)).unwrap(), &ca.cert, day(at))
     };
     let reordered = vec!["B.example".into(), "a.example".into(), "a.example".into()];
-    assert_eq!(why(&good, Profile { dns_names: reordered, ..server() }, 344), None);
+    assert_eq!(why(&good, CertificateProfile { dns_names: reordered, ..server() }, 344), None);
     assert_eq!(why(&good, server(), 346), Some(ReplacementReason::ExpiresSoon));
     assert_eq!(why(&good, server(), 376), Some(ReplacementReason::Expired));
     assert_eq!(why(&good, server(), 9), Some(ReplacementReason::NotYetValid));
@@ -78,12 +82,12 @@ fn each_reason_to_replace_is_found() {
         Some(ReplacementReason::KeyMismatch)
     );
     assert_eq!(
-        why(&good, Profile { organizations: vec!["x".into()], ..server() }, 11),
+        why(&good, CertificateProfile { organizations: vec!["x".into()], ..server() }, 11),
         Some(ReplacementReason::SubjectChanged)
     );
-    assert_eq!(why(&good, Profile { ips: vec![], ..server() }, 11), Some(ReplacementReason::NamesChanged));
+    assert_eq!(why(&good, CertificateProfile { ips: vec![], ..server() }, 11), Some(ReplacementReason::NamesChanged));
     assert_eq!(
-        why(&good, Profile { usages: vec![Usage::Client], ..server() }, 11),
+        why(&good, CertificateProfile { usages: vec![ExtendedKeyUsage::Client], ..server() }, 11),
         Some(ReplacementReason::UsagesChanged)
     );
     assert_eq!(
@@ -91,7 +95,8 @@ fn each_reason_to_replace_is_found() {
         Some(ReplacementReason::OtherAuthority)
     );
 
-    let short = ca.issue(&Profile { lifetime: SignedDuration::from_hours(24 * 10), ..server() }, day(0)).unwrap();
+    let short =
+        ca.issue(&CertificateProfile { lifetime: SignedDuration::from_hours(24 * 10), ..server() }, day(0)).unwrap();
     assert_eq!(why(&short, server(), 6), None);
     assert_eq!(why(&short, server(), 7), Some(ReplacementReason::ExpiresSoon));
     let last = ca.issue(&server(), day(3400)).unwrap();
@@ -103,31 +108,31 @@ fn a_node_renews_at_half_of_the_lifetime_and_at_least_twice_a_year() {
     let ca = authority();
     let days = |count: u64| Duration::from_hours(24 * count);
     for (issued, lifetime, configured, today, expected) in [
-        (0, 100, 100, 49, Urgency::NotDue),
-        (0, 100, 100, 50, Urgency::Due),
-        (0, 100, 100, 75, Urgency::Overdue),
-        (0, 100, 100, 101, Urgency::Invalid),
-        (9, 100, 100, 8, Urgency::Invalid),
+        (0, 100, 100, 49, RenewalUrgency::NotDue),
+        (0, 100, 100, 50, RenewalUrgency::Due),
+        (0, 100, 100, 75, RenewalUrgency::Overdue),
+        (0, 100, 100, 101, RenewalUrgency::Invalid),
+        (9, 100, 100, 8, RenewalUrgency::Invalid),
         // The spec's lifetime has changed since.
-        (0, 100, 20, 10, Urgency::Due),
-        (0, 20, 100, 10, Urgency::Due),
-        (0, 3650, 3650, 182, Urgency::NotDue),
-        (0, 3650, 3650, 183, Urgency::Due),
+        (0, 100, 20, 10, RenewalUrgency::Due),
+        (0, 20, 100, 10, RenewalUrgency::Due),
+        (0, 3650, 3650, 182, RenewalUrgency::NotDue),
+        (0, 3650, 3650, 183, RenewalUrgency::Due),
         // This certificate expires with the CA, and so would a renewed one.
-        (3640, 100, 100, 3649, Urgency::NotDue),
+        (3640, 100, 100, 3649, RenewalUrgency::NotDue),
     ] {
-        let pair = ca.issue(&server().lasting(days(lifetime)), day(issued)).unwrap();
+        let pair = ca.issue(&server().with_lifetime(days(lifetime)), day(issued)).unwrap();
         let certificate = Certificate::from_pem(&pair.cert).unwrap();
-        let urgency = certificate.urgency(days(configured), &ca.certificate().unwrap(), day(today));
+        let urgency = certificate.renewal_urgency(days(configured), &ca.certificate().unwrap(), day(today));
         assert_eq!(urgency, expected, "{lifetime} days from day {issued}, on day {today}");
     }
 }
 
 #[test]
 fn a_short_lived_certificate_expires_soon_only_in_its_last_third() {
-    let pair = authority().issue(&server().lasting(Duration::from_mins(2)), day(0)).unwrap();
+    let pair = authority().issue(&server().with_lifetime(Duration::from_mins(2)), day(0)).unwrap();
     let certificate = Certificate::from_pem(&pair.cert).unwrap();
-    let expires_soon_at = |seconds| certificate.near_its_end(day(0) + SignedDuration::from_secs(seconds));
+    let expires_soon_at = |seconds| certificate.expires_soon(day(0) + SignedDuration::from_secs(seconds));
     assert_eq!([0, 79, 81].map(expires_soon_at), [false, false, true]);
 }
 

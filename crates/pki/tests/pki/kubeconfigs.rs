@@ -5,7 +5,7 @@ use crate::{authority, day};
 
 fn admin(cluster: &str) -> Kubeconfig {
     let ca = authority();
-    let client = ca.issue(&Profile::client("admin", &["admins"]), day(0)).unwrap();
+    let client = ca.issue(&CertificateProfile::client("admin", &["admins"]), day(0)).unwrap();
     Kubeconfig::embedded(cluster, "https://127.0.0.1:6443", &ca.cert, "admin", client)
 }
 
@@ -38,13 +38,14 @@ fn any_name_reads_back_as_written() {
 
 #[test]
 fn credentials_can_stay_in_files_or_be_absent() {
-    for credentials in
-        [Credentials::Files { cert: "/a b".into(), key: "/c".into() }, Credentials::TokenFile("/t".into())]
-    {
-        let config = Kubeconfig::new("c", "https://c", Trust::File("/ca.crt".into()), "u", credentials);
+    for credentials in [
+        KubeconfigCredentials::Files { cert: "/a b".into(), key: "/c".into() },
+        KubeconfigCredentials::TokenFile("/t".into()),
+    ] {
+        let config = Kubeconfig::new("c", "https://c", KubeconfigCa::File("/ca.crt".into()), "u", credentials);
         assert_eq!(Kubeconfig::parse(&config.render()).unwrap(), config);
     }
-    let public = Kubeconfig { credentials: Credentials::Anonymous, ..admin("") };
+    let public = Kubeconfig { credentials: KubeconfigCredentials::Anonymous, ..admin("") };
     assert_eq!(Kubeconfig::parse(&public.render()).unwrap().embedded_ca(), public.embedded_ca());
     assert!(!public.render().contains("user"));
 }

@@ -20,9 +20,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use aws_lc_rs::digest;
 use fs_err::File;
 
-use super::{Identity, Metadata, Recipient};
+use super::{BackupMetadata, BackupSecretKey, Recipient};
 use crate::checksum::{self, Tee, copy_checked};
-use crate::files::Staged;
+use crate::files::AtomicFile;
 
 const MAGIC: &str = "keelyard-backup ";
 const VERSION: u32 = 1;
@@ -33,7 +33,7 @@ pub const DAMAGED: &str = "its checksum is wrong, so it was cut short or damaged
 /// The encrypting writer that [`begin`] returns, to which the caller writes etcd's snapshot.
 pub type Writer<W> = StreamWriter<Tee<W, digest::Context>>;
 
-pub fn begin<W: Write>(metadata: &Metadata, keys: &[u8], recipient: &Recipient, out: W) -> Result<Writer<W>> {
+pub fn begin<W: Write>(metadata: &BackupMetadata, keys: &[u8], recipient: &Recipient, out: W) -> Result<Writer<W>> {
     let preamble = format!("{MAGIC}{VERSION}\n{}\n", serde_json::to_string(metadata)?);
     ensure!(preamble.len() as u64 <= PREAMBLE_LIMIT, "the cluster's name or id is too long");
     let mut out = Tee { inner: out, observer: digest::Context::new(&digest::SHA256) };
@@ -51,7 +51,7 @@ pub fn finish(writer: Writer<impl Write>) -> io::Result<()> {
     inner.flush()
 }
 
-pub fn read_preamble(input: impl BufRead) -> Result<Metadata> {
+pub fn read_preamble(input: impl BufRead) -> Result<BackupMetadata> {
     let mut lines = input.take(PREAMBLE_LIMIT).split(b'\n');
     let first = lines.next().transpose()?.unwrap_or_default();
     let version = str::from_utf8(&first).ok().and_then(|line| line.strip_prefix(MAGIC)?.parse::<u32>().ok());
@@ -64,40 +64,40 @@ pub fn read_preamble(input: impl BufRead) -> Result<Metadata> {
 }
 
 /// Reads a backup's metadata. This needs no key, and does not verify the file.
-pub fn peek(file: &Path) -> Result<Metadata> {
+pub fn peek(file: &Path) -> Result<BackupMetadata> {
     read_preamble(BufReader::new(File::open(file)?)).with_context(|| unusable(file))
 }
 
 /// Verifies a backup's checksum. This needs no key.
-pub fn verify(file: &Path) -> Result<Metadata> {
+pub fn verify(file: &Path) -> Result<BackupMetadata> {
     let metadata = peek(file)?;
     ensure!(copy_checked(File::open(file)?, io::sink())?, "{}: {DAMAGED}", unusable(file));
     Ok(metadata)
 }
 
 /// A backup's content, apart from the snapshot.
-pub struct Opened {
-    pub metadata: Metadata,
+pub struct DecryptedBackup {
+    pub metadata: BackupMetadata,
     pub keys: Vec<u8>,
 }
 
-impl fmt::Debug for Opened {
+impl fmt::Debug for DecryptedBackup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Opened").field("metadata", &self.metadata).finish_non_exhaustive()
     }
 }
 
 /// Decrypts a backup and verifies all of it. Only then does the snapshot appear at `snapshot_to`, with mode 0600.
-pub fn open(file: &Path, identity: &Identity, snapshot_to: Option<&Path>) -> Result<Opened> {
+pub fn open(file: &Path, identity: &BackupSecretKey, snapshot_to: Option<&Path>) -> Result<DecryptedBackup> {
     verify(file)?;
     let Some(path) = snapshot_to else { return unpack(file, identity, io::sink()).with_context(|| unusable(file)) };
-    let mut staged = Staged::new(path, 0o600)?;
+    let mut staged = AtomicFile::new(path, 0o600)?;
     let opened = unpack(file, identity, &mut staged.file).with_context(|| unusable(file))?;
     staged.commit()?;
     Ok(opened)
 }
 
-fn unpack(file: &Path, identity: &Identity, snapshot: impl Write) -> Result<Opened> {
+fn unpack(file: &Path, identity: &BackupSecretKey, snapshot: impl Write) -> Result<DecryptedBackup> {
     let file = File::open(file)?;
     let length = file.metadata()?.len().saturating_sub(checksum::LENGTH as u64);
     let mut outer = BufReader::new(file.take(length));
@@ -117,7 +117,7 @@ fn unpack(file: &Path, identity: &Identity, snapshot: impl Write) -> Result<Open
     let mut keys = Vec::new();
     (&mut inner).take(u64::from_be_bytes(keys_length)).read_to_end(&mut keys)?;
     ensure!(copy_checked(inner, snapshot)?, "the snapshot in it is damaged");
-    Ok(Opened { metadata, keys })
+    Ok(DecryptedBackup { metadata, keys })
 }
 
 fn unusable(file: &Path) -> String {
@@ -129,13 +129,13 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
-    use crate::backup::Cluster;
+    use crate::backup::BackupSource;
     use crate::checksum::with_checksum;
 
-    fn archive(identity: &Identity, snapshot: &[u8]) -> Vec<u8> {
-        let cluster = Cluster { name: "demo".into(), id: "abc123".into(), kubernetes_version: "1.34.3".into() };
+    fn archive(identity: &BackupSecretKey, snapshot: &[u8]) -> Vec<u8> {
+        let cluster = BackupSource { name: "demo".into(), id: "abc123".into(), kubernetes_version: "1.34.3".into() };
         let metadata =
-            Metadata { cluster, created: jiff::Timestamp::UNIX_EPOCH, etcd_version: "3".into(), revision: 9 };
+            BackupMetadata { cluster, created: jiff::Timestamp::UNIX_EPOCH, etcd_version: "3".into(), revision: 9 };
         let mut bytes = Vec::new();
         let mut writer = begin(&metadata, b"the secret keys", &identity.recipient(), &mut bytes).unwrap();
         writer.write_all(snapshot).unwrap();
@@ -145,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_backup_round_trips_and_only_its_metadata_is_unencrypted() {
-        let identity = Identity::generate();
+        let identity = BackupSecretKey::generate();
         let directory = tempfile::tempdir().unwrap();
         let file = directory.path().join("renamed");
         let out = directory.path().join("snapshot.db");
@@ -162,7 +162,7 @@ mod tests {
 
     #[test]
     fn a_bad_file_is_refused_with_its_cause_and_unpacks_nothing() {
-        let identity = Identity::generate();
+        let identity = BackupSecretKey::generate();
         let directory = tempfile::tempdir().unwrap();
         let file = directory.path().join("backup");
         let error_for = |bytes: &[u8]| {
@@ -181,7 +181,7 @@ mod tests {
         assert!(error_for(&good[..good.len() - 1]).contains("cut short"));
         assert!(error_for(b"\x1f\x8b something else").contains("not a keelyard backup"));
         assert!(error_for(b"keelyard-backup 2\n\xff").contains("newer keelyard"));
-        assert!(error_for(&archive(&Identity::generate(), b"")).contains("the key of the cluster demo"));
+        assert!(error_for(&archive(&BackupSecretKey::generate(), b"")).contains("the key of the cluster demo"));
         assert!(error_for(&archive(&identity, &[0; 99])).contains("snapshot in it is damaged"));
 
         let mut relabelled = good[..good.len() - checksum::LENGTH].to_vec();

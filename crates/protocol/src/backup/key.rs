@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 
 /// The secret key, which decrypts backups. It parses from the text that [`expose`](Self::expose) returns.
 #[derive(Clone)]
-pub struct Identity(pub(super) x25519::Identity);
+pub struct BackupSecretKey(pub(super) x25519::Identity);
 
 /// The public key, `age1…`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Recipient(pub(super) x25519::Recipient);
 
-impl Identity {
+impl BackupSecretKey {
     pub fn generate() -> Self {
         Self(x25519::Identity::generate())
     }
@@ -33,13 +33,13 @@ impl Identity {
     }
 }
 
-impl fmt::Debug for Identity {
+impl fmt::Debug for BackupSecretKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Identity(for {})", self.recipient())
+        write!(f, "BackupSecretKey(for {})", self.recipient())
     }
 }
 
-impl FromStr for Identity {
+impl FromStr for BackupSecretKey {
     type Err = Error;
 
     /// Also accepts a key file with comments, as age-keygen writes it.
@@ -84,8 +84,8 @@ mod tests {
 
     #[test]
     fn keys_round_trip_through_text_and_no_message_shows_the_secret() {
-        let identity = Identity::generate();
-        let parsed: Identity = format!("# a comment\n{}\r\n", identity.expose()).parse().unwrap();
+        let identity = BackupSecretKey::generate();
+        let parsed: BackupSecretKey = format!("# a comment\n{}\r\n", identity.expose()).parse().unwrap();
         assert_eq!(parsed.recipient(), identity.recipient().to_string().parse().unwrap());
         let mistaken = identity.expose().parse::<Recipient>().unwrap_err();
         assert!(!format!("{identity:?} {mistaken:?}").contains(&identity.expose()));

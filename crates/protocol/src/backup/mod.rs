@@ -4,13 +4,13 @@ pub mod archive;
 mod key;
 mod status;
 
-pub use archive::{Opened, open, peek, verify};
+pub use archive::{DecryptedBackup, open, peek, verify};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-pub use key::{Identity, Recipient};
+pub use key::{BackupSecretKey, Recipient};
 use serde::{Deserialize, Serialize};
-pub use status::{Failure, Status, Stored};
+pub use status::{BackupFailure, NodeBackupStatus, StoredBackup};
 
 /// The extension of a backup's file name.
 pub const EXTENSION: &str = "kybackup";
@@ -30,7 +30,7 @@ pub fn created_at(file_name: &str) -> Option<Timestamp> {
 /// The cluster that a backup was taken from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Cluster {
+pub struct BackupSource {
     pub name: String,
     pub id: String,
     pub kubernetes_version: String,
@@ -39,8 +39,8 @@ pub struct Cluster {
 /// The unencrypted description of a backup, which can be read without the key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Metadata {
-    pub cluster: Cluster,
+pub struct BackupMetadata {
+    pub cluster: BackupSource,
     pub created: Timestamp,
     pub etcd_version: String,
     /// etcd's revision just before the snapshot. The snapshot holds at least this revision.

@@ -12,7 +12,7 @@ const STATUS_VERSION: u32 = 1;
 
 /// A backup in a directory or a bucket.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stored {
+pub struct StoredBackup {
     /// The path or URL, as `restore` takes it.
     pub location: String,
     pub created: Timestamp,
@@ -22,20 +22,20 @@ pub struct Stored {
 /// The results of this node's scheduled backups. The cluster's latest backup is the latest success of any node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
+pub struct NodeBackupStatus {
     pub version: u32,
-    pub last_success: Option<Stored>,
+    pub last_success: Option<StoredBackup>,
     /// Cleared by the next run that does not fail.
-    pub last_failure: Option<Failure>,
+    pub last_failure: Option<BackupFailure>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Failure {
+pub struct BackupFailure {
     pub at: Timestamp,
     pub error: String,
 }
 
-impl Status {
+impl NodeBackupStatus {
     /// A node that has never tried has no file, and an empty status.
     pub fn read(path: &Path) -> Result<Self> {
         let Some(json) = unless_missing(fs_err::read(path))? else { return Ok(Self::empty()) };

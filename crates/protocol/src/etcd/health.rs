@@ -32,7 +32,7 @@ pub struct EtcdHealth {
 
 /// How recent a snapshot of one member would be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Freshness {
+pub struct SnapshotFreshness {
     /// The member passed a linearizable read, so it has every acknowledged write.
     pub has_quorum: bool,
     pub revision: u64,
@@ -63,7 +63,7 @@ pub fn effective_quota(configured: i64) -> u64 {
 /// Whether a database of this size accepts another write.
 ///
 /// etcd raises NOSPACE when a write would cross the quota, so a full database is often a little under it.
-pub fn has_room(db_size: u64, quota: u64) -> bool {
+pub fn has_space_for_writes(db_size: u64, quota: u64) -> bool {
     db_size.saturating_add(LARGEST_REQUEST) < quota
 }
 
@@ -94,8 +94,8 @@ mod tests {
 
     #[test]
     fn a_database_just_under_its_quota_has_no_room() {
-        assert!(!has_room(15_900_000, 16_000_000));
-        assert!(has_room(12_000_000, 16_000_000));
-        assert!(has_room(u64::MAX / 2, u64::MAX));
+        assert!(!has_space_for_writes(15_900_000, 16_000_000));
+        assert!(has_space_for_writes(12_000_000, 16_000_000));
+        assert!(has_space_for_writes(u64::MAX / 2, u64::MAX));
     }
 }

@@ -6,8 +6,11 @@ mod quorum;
 use std::collections::BTreeSet;
 use std::fmt;
 
-pub use health::{DEFAULT_QUOTA, EtcdHealth, Freshness, LogPosition, QUOTA_SETTING, effective_quota, has_room, quota};
-pub use quorum::{Change, Refusal, quorum};
+pub use health::{
+    DEFAULT_QUOTA, EtcdHealth, LogPosition, QUOTA_SETTING, SnapshotFreshness, effective_quota, has_space_for_writes,
+    quota,
+};
+pub use quorum::{MemberChange, QuorumError, check_quorum};
 use serde::{Deserialize, Serialize};
 
 /// A member's id. It is decimal in JSON, as in etcd's gateway, and is displayed in hexadecimal, as in etcdctl.
@@ -36,7 +39,7 @@ impl fmt::Display for MemberId {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
+pub struct EtcdMember {
     #[serde(rename = "ID")]
     pub id: MemberId,
     /// The name is empty until the member has started.
@@ -50,7 +53,7 @@ pub struct Member {
     pub is_learner: bool,
 }
 
-impl Member {
+impl EtcdMember {
     pub fn has_peer_url(&self, url: &str) -> bool {
         self.peer_urls.iter().any(|own| own == url)
     }
@@ -67,7 +70,7 @@ impl Member {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Membership {
-    pub members: Vec<Member>,
+    pub members: Vec<EtcdMember>,
     /// The members that can read with a quorum, whatever alarms are raised.
     pub healthy: BTreeSet<MemberId>,
 }
@@ -78,7 +81,7 @@ mod tests {
 
     #[test]
     fn the_largest_id_survives_json() {
-        let member: Member = serde_json::from_str(r#"{"ID": "18446744073709551615"}"#).unwrap();
+        let member: EtcdMember = serde_json::from_str(r#"{"ID": "18446744073709551615"}"#).unwrap();
         assert_eq!(member.label(), "ffffffffffffffff");
         assert_eq!(serde_json::to_value(member.id).unwrap(), "18446744073709551615");
     }

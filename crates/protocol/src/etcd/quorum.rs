@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::{Member, MemberId};
+use super::{EtcdMember, MemberId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
+pub enum MemberChange {
     /// The member is unavailable for a while, but still counts towards quorum.
     Stop,
     /// The member leaves the cluster.
@@ -15,36 +15,36 @@ pub enum Change {
 
 /// Why a change must not be made, and what to do instead.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal(pub String);
+pub struct QuorumError(pub String);
 
-impl fmt::Display for Refusal {
+impl fmt::Display for QuorumError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for QuorumError {}
 
 /// Refuses a change that would lose quorum, or that needs a quorum which is already lost.
 ///
 /// Stopping a member of a cluster of one or two always loses quorum. The caller decides whether that outage is
 /// acceptable, as it must be for an upgrade.
-pub fn quorum(
-    members: &[Member],
+pub fn check_quorum(
+    members: &[EtcdMember],
     healthy: &BTreeSet<MemberId>,
     target: MemberId,
-    change: Change,
-) -> Result<(), Refusal> {
+    change: MemberChange,
+) -> Result<(), QuorumError> {
     let Some(member) = members.iter().find(|member| member.id == target) else { return Ok(()) };
-    if change == Change::Stop && (member.is_learner || !healthy.contains(&target)) {
+    if change == MemberChange::Stop && (member.is_learner || !healthy.contains(&target)) {
         return Ok(());
     }
     let name = member.label();
     let (up, down): (Vec<_>, Vec<_>) =
         members.iter().filter(|member| !member.is_learner).partition(|member| healthy.contains(&member.id));
     let voters = up.len() + down.len();
-    let verb = if change == Change::Stop { "stop" } else { "remove" };
-    let refuse = |reason: String| Err(Refusal(format!("cannot {verb} the etcd member {name}: {reason}")));
+    let verb = if change == MemberChange::Stop { "stop" } else { "remove" };
+    let refuse = |reason: String| Err(QuorumError(format!("cannot {verb} the etcd member {name}: {reason}")));
     let others_down: Vec<_> = down.iter().filter(|member| member.id != target).map(|member| member.label()).collect();
 
     if up.len() < majority(voters) {
@@ -56,7 +56,7 @@ pub fn quorum(
             down.join(" or ")
         ));
     }
-    let voters_after = voters - usize::from(change == Change::Remove && !member.is_learner);
+    let voters_after = voters - usize::from(change == MemberChange::Remove && !member.is_learner);
     if voters_after == 0 {
         return refuse("it is the only one, and holds all of the cluster's data".to_owned());
     }
@@ -84,18 +84,18 @@ mod tests {
     use super::*;
 
     /// `cluster` has one letter for each member: `u` is up, `d` is down and `l` is a learner. The first is the target.
-    fn check(cluster: &str, change: Change) -> Result<(), Refusal> {
+    fn check(cluster: &str, change: MemberChange) -> Result<(), QuorumError> {
         let mut members = Vec::new();
         let mut healthy = BTreeSet::new();
         for (number, state) in (1..).zip(cluster.chars()) {
             let id = MemberId(number);
             let name = format!("control-{number}");
-            members.push(Member { id, name, peer_urls: vec![], client_urls: vec![], is_learner: state == 'l' });
+            members.push(EtcdMember { id, name, peer_urls: vec![], client_urls: vec![], is_learner: state == 'l' });
             if state != 'd' {
                 healthy.insert(id);
             }
         }
-        quorum(&members, &healthy, MemberId(1), change)
+        check_quorum(&members, &healthy, MemberId(1), change)
     }
 
     #[test]
@@ -118,19 +118,19 @@ mod tests {
             ("duuud", true, true),
             ("", true, true),
         ] {
-            assert_eq!(check(cluster, Change::Stop).is_ok(), stop, "stop in {cluster}");
-            assert_eq!(check(cluster, Change::Remove).is_ok(), remove, "remove from {cluster}");
+            assert_eq!(check(cluster, MemberChange::Stop).is_ok(), stop, "stop in {cluster}");
+            assert_eq!(check(cluster, MemberChange::Remove).is_ok(), remove, "remove from {cluster}");
         }
     }
 
     #[test]
     fn the_error_says_how_to_fix_it() {
         assert_eq!(
-            check("uud", Change::Stop).unwrap_err().0,
+            check("uud", MemberChange::Stop).unwrap_err().0,
             "cannot stop the etcd member control-1: 1 of 3 members would be healthy, and quorum needs 2. \
              Repair or replace control-3 first"
         );
-        let lost = check("ddu", Change::Remove).unwrap_err().0;
+        let lost = check("ddu", MemberChange::Remove).unwrap_err().0;
         assert!(lost.ends_with("control-1 or control-2. If they are lost for good, run `keelyard recover`"));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::checker::{Checker, pool_path};
 use crate::syntax::quoted;
-use crate::{AwsProvider, Disk, Pool, Role, Spec};
+use crate::{AwsProvider, BootDiskSpec, Pool, Role, Spec};
 
 /// The regions of partitions that have domains and ARNs of their own, other than China and GovCloud.
 const OTHER_PARTITIONS: &[&str] = &["eusc-", "eu-iso", "us-iso"];
@@ -153,7 +153,7 @@ fn autoscaled_zones(checker: &mut Checker, index: usize, pool: &Pool) {
     }
 }
 
-fn ebs_volume(checker: &mut Checker, index: usize, disk: &Disk) {
+fn ebs_volume(checker: &mut Checker, index: usize, disk: &BootDiskSpec) {
     let paths = ["disk.iops", "disk.type", "disk.sizeGB"].map(|field| pool_path(index, field));
     let kind = disk.kind.as_deref().unwrap_or_default();
     let (min, max) = match kind {

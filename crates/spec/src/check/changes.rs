@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::checker::{Checker, pool_path};
-use crate::{Provider, Spec, release};
+use crate::{ProviderSpec, Spec, release};
 
 pub fn check(checker: &mut Checker, previous: &Spec) {
     let spec = checker.spec;
@@ -37,7 +37,7 @@ pub fn check(checker: &mut Checker, previous: &Spec) {
         pre_existing.as_deref().unwrap_or("(none)")
     }
     match (&previous.provider, &spec.provider) {
-        (Provider::Aws(old), Provider::Aws(new)) => {
+        (ProviderSpec::Aws(old), ProviderSpec::Aws(new)) => {
             immutable(checker, "provider.aws.region", &old.region, &new.region);
             immutable(checker, "provider.aws.vpcId", or_none(&old.vpc_id), or_none(&new.vpc_id));
             // `privateAPI` and `subnetIds` both decide which subnet the control plane is in.
@@ -45,7 +45,7 @@ pub fn check(checker: &mut Checker, previous: &Spec) {
             let [old, new] = [old, new].map(|aws| if aws.subnet_ids.is_empty() { "(none)" } else { "a list" });
             immutable(checker, "provider.aws.subnetIds", old, new);
         }
-        (Provider::Gce(old), Provider::Gce(new)) => {
+        (ProviderSpec::Gce(old), ProviderSpec::Gce(new)) => {
             immutable(checker, "provider.gce.project", &old.project, &new.project);
             immutable(checker, "provider.gce.region", &old.region, &new.region);
             immutable(checker, "provider.gce.network", or_none(&old.network), or_none(&new.network));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::checker::{Checker, pool_path};
 use crate::syntax::quoted;
-use crate::{Ipv4Net, Location, Pool, Provider, ProviderKind, Role, Spec};
+use crate::{Ipv4Net, Location, Pool, ProviderKind, ProviderSpec, Role, Spec};
 
 pub fn check(checker: &mut Checker, previous: Option<&Spec>) {
     let spec = checker.spec;
@@ -16,17 +16,17 @@ pub fn check(checker: &mut Checker, previous: Option<&Spec>) {
             )
             .fix("list the ranges that you connect from, such as `firewall: {sshAccess: [198.51.100.0/24]}`");
     }
-    if matches!(spec.state, Location::Folder(_)) {
+    if matches!(spec.state, Location::Directory(_)) {
         checker
             .warning(&["state"], "this cloud cluster's state, with its keys, is only in a directory on this machine")
             .fix("set `state` to s3://bucket/prefix or gs://bucket/prefix");
     }
     match &spec.provider {
-        Provider::Aws(aws) => {
+        ProviderSpec::Aws(aws) => {
             zones(checker, &aws.region);
             super::aws::check(checker, aws, previous);
         }
-        Provider::Gce(gce) => {
+        ProviderSpec::Gce(gce) => {
             zones(checker, &gce.region);
             super::gce::check(checker, gce, previous);
         }

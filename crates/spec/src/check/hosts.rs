@@ -3,11 +3,11 @@
 use std::net::Ipv4Addr;
 
 use super::checker::{Checker, pool_path};
-use crate::{Host, Provider};
+use crate::{Host, ProviderSpec};
 
 pub fn check(checker: &mut Checker) {
     let spec = checker.spec;
-    let Provider::Hosts(provider) = &spec.provider else { return };
+    let ProviderSpec::Hosts(provider) = &spec.provider else { return };
     let mut hosts: Vec<(&Host, String)> = Vec::new();
     for (index, pool) in spec.pools.iter().enumerate() {
         if pool.count as usize != pool.hosts.len() {

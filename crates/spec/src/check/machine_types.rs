@@ -25,7 +25,7 @@ pub fn check(checker: &mut Checker, index: usize, pool: &Pool) {
         }
     }
     checker.require_unique(types, |machine| format!("the machine type {machine} is given twice"), "remove one");
-    if !pool.extra_machine_types.is_empty() && !pool.spot && checker.spec.provider.kind().has_groups() {
+    if !pool.extra_machine_types.is_empty() && !pool.spot && checker.spec.provider.kind().has_scaling_groups() {
         let paths = ["extraMachineTypes", "spot"].map(|field| pool_path(index, field));
         checker
             .error(&paths, format!("pool `{}` has extraMachineTypes, which are for spot pools", pool.name))

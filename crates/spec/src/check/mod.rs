@@ -25,9 +25,9 @@ mod settings;
 
 use self::checker::Checker;
 use crate::read::ReadState;
-use crate::{Context, ProviderKind, Spec};
+use crate::{ProviderKind, Spec, SpecContext};
 
-pub(crate) fn all(spec: &Spec, previous: Option<&Spec>, context: &Context, state: &mut ReadState) {
+pub(crate) fn all(spec: &Spec, previous: Option<&Spec>, context: &SpecContext, state: &mut ReadState) {
     let checker = &mut Checker::new(spec, state);
     if let Some(previous) = previous {
         changes::check(checker, previous);

@@ -64,7 +64,7 @@ pub fn check(checker: &mut Checker) {
             let message = format!("the mounts at {} and {shown} overlap", mounts[other].path.display());
             checker.error(&[&field, &path_field(other)], message).fix("give each a directory of its own");
         }
-        if let Location::Folder(backups) = &spec.backups.to
+        if let Location::Directory(backups) = &spec.backups.to
             && overlap(backups, &mount.path)
         {
             let message = format!("the mount at {shown} overlaps the backups in {}", backups.display());

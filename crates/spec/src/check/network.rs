@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 
 use super::checker::{Checker, pool_path};
-use crate::{Peer, Pool, ProviderKind, Report, Role, Rule, syntax};
+use crate::{FirewallPeer, FirewallRule, Pool, ProviderKind, Report, Role, syntax};
 
 const PODS: &str = "network.podCIDR";
 const SERVICES: &str = "network.serviceCIDR";
@@ -128,11 +128,11 @@ fn pod_range_size(checker: &mut Checker, pools: &[&Pool], nodes: u64) {
     }
 }
 
-fn peer(checker: &mut Checker, peer: &Peer, path: String) {
+fn peer(checker: &mut Checker, peer: &FirewallPeer, path: String) {
     let pools = &checker.spec.pools;
     match peer {
         // A pool with an invalid name has an empty one, and may be the pool that the rule refers to.
-        Peer::Pool(name) if pools.iter().all(|pool| pool.name != *name && !pool.name.is_empty()) => {
+        FirewallPeer::Pool(name) if pools.iter().all(|pool| pool.name != *name && !pool.name.is_empty()) => {
             // Finding a suggestion among thousands of pools is slow, so skip it if the error will not be shown.
             let shown = if checker.report.errors().count() < Report::MAX_SHOWN { pools.as_slice() } else { &[] };
             let names = shown.iter().map(|pool| pool.name.as_str()).chain(Role::ALL.iter().map(|role| role.as_str()));
@@ -142,7 +142,7 @@ fn peer(checker: &mut Checker, peer: &Peer, path: String) {
                 checker.error(&[&path], format!("{path}: there is no pool or role {name}")).fix(fix);
             }
         }
-        Peer::Role(role)
+        FirewallPeer::Role(role)
             if checker.spec.pool(role.as_str()).is_some()
                 && pools.iter().any(|pool| (pool.role == *role) != (pool.name == role.as_str())) =>
         {
@@ -154,8 +154,8 @@ fn peer(checker: &mut Checker, peer: &Peer, path: String) {
     }
 }
 
-fn ports(checker: &mut Checker, rule: &Rule, paths: [String; 2]) {
-    let Rule { name, protocol, .. } = rule;
+fn ports(checker: &mut Checker, rule: &FirewallRule, paths: [String; 2]) {
+    let FirewallRule { name, protocol, .. } = rule;
     match (protocol.has_ports(), rule.ports) {
         (true, None) => checker
             .error(&paths, format!("the {protocol} rule `{name}` has no `ports`"))

@@ -1,7 +1,7 @@
 //! The checks that apply only to OpenStack.
 
 use super::checker::{Checker, pool_path};
-use crate::{OpenstackProvider, Provider, Role, Spec};
+use crate::{OpenstackProvider, ProviderSpec, Role, Spec};
 
 /// Neutron's limits for one resource and for one subnet.
 const MAX_TAGS: usize = 50;
@@ -13,10 +13,10 @@ fn path(field: &str) -> String {
 
 pub fn check(checker: &mut Checker, previous: Option<&Spec>) {
     let spec = checker.spec;
-    let Provider::Openstack(cloud) = &spec.provider else { return };
+    let ProviderSpec::Openstack(cloud) = &spec.provider else { return };
     network(checker, cloud);
     load_balancer(checker, cloud);
-    if let Some(Provider::Openstack(before)) = previous.map(|spec| &spec.provider) {
+    if let Some(ProviderSpec::Openstack(before)) = previous.map(|spec| &spec.provider) {
         let ids =
             [("networkId", &before.network_id, &cloud.network_id), ("subnetId", &before.subnet_id, &cloud.subnet_id)];
         for (field, ..) in ids.into_iter().filter(|(_, old, new)| old != new) {
@@ -64,7 +64,7 @@ fn load_balancer(checker: &mut Checker, cloud: &OpenstackProvider) {
                 .fix("remove it, or name a provider in place of `none`");
         }
     }
-    if checker.spec.count(Role::ControlPlane) > 1 && cloud.common.api_dns.is_none() {
+    if checker.spec.node_count(Role::ControlPlane) > 1 && cloud.common.api_dns.is_none() {
         let message =
             "without a load balancer, kubeconfigs lead to one control-plane node, and fail while that is down";
         checker

@@ -33,7 +33,7 @@ fn control_plane(checker: &mut Checker) {
     if paths.is_empty() {
         paths.push("pools".to_owned());
     }
-    match spec.count(Role::ControlPlane) {
+    match spec.node_count(Role::ControlPlane) {
         1 | 3 | 5 => return,
         0 => checker
             .error(&paths, "the cluster has no control-plane node")
@@ -83,7 +83,7 @@ pub fn fit_provider(checker: &mut Checker, host_arch: Arch) {
             checker
                 .error(&[pool_path(index, "arch")], format!("local nodes run on this machine, which is not {arch}"))
                 .fix(format!("use `arch: {host_arch}`"));
-        } else if !release::arches(source).contains(arch) {
+        } else if !release::architectures(source).contains(arch) {
             let paths = [&pool_path(index, "arch"), "kubernetes.source"];
             checker
                 .error(&paths, format!("pool `{name}` is {arch}, which source `{source}` is not built for"))
@@ -108,7 +108,11 @@ fn fields_of_other_providers(checker: &mut Checker, index: usize, pool: &Pool) {
         ("maxCount", pool.max_count.is_some(), clouds),
         ("rollout.maxSurge", pool.rollout.max_surge.is_some(), clouds),
         ("machineType", pool.machine_type.is_some(), clouds),
-        ("extraMachineTypes", !pool.extra_machine_types.is_empty(), ("`aws` and `gce`", provider_kind.has_groups())),
+        (
+            "extraMachineTypes",
+            !pool.extra_machine_types.is_empty(),
+            ("`aws` and `gce`", provider_kind.has_scaling_groups()),
+        ),
         ("image", pool.image.is_some(), clouds),
         ("zones", !pool.zones.is_empty(), clouds),
         ("cloudLabels", !pool.cloud_labels.is_empty(), clouds),

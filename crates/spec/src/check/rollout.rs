@@ -27,7 +27,7 @@ fn workers(checker: &mut Checker, index: usize, pool: &Pool) {
     let max_unavailable = pool_path(index, "rollout.maxUnavailable");
     let max_surge = pool_path(index, "rollout.maxSurge");
     // On `local` and `hosts`, `maxSurge` is refused in `pools.rs`, with the other fields that are only for clouds.
-    if pool.rollout.max_surge.is_some() && provider_kind.is_cloud() && !provider_kind.has_groups() {
+    if pool.rollout.max_surge.is_some() && provider_kind.is_cloud() && !provider_kind.has_scaling_groups() {
         let message = format!(
             "{max_surge} has no effect on provider `{provider_kind}`: a worker's successor takes over its name and address, so \
              it starts only once the worker is gone"
@@ -39,7 +39,7 @@ fn workers(checker: &mut Checker, index: usize, pool: &Pool) {
     if !pool.rollout.max_unavailable.is_some_and(CountOrPercent::is_zero) {
         return;
     }
-    if !provider_kind.has_groups() {
+    if !provider_kind.has_scaling_groups() {
         let message = format!("{max_unavailable} is 0, so no node of pool `{}` could ever be restarted", pool.name);
         checker.error(&[&max_unavailable], message).fix("write 1 or more, or remove it");
     } else if pool.rollout.max_surge.is_some_and(CountOrPercent::is_zero) {

@@ -1,11 +1,11 @@
 //! Checks the mirrors, flags and registries under `kubernetes`, and `storage`.
 
 use super::checker::Checker;
-use crate::{ANY_REGISTRY, Mirrors, Program, Source};
+use crate::{ANY_REGISTRY, BundleSource, CoreComponent, Mirrors};
 
 pub fn check(checker: &mut Checker) {
     let kubernetes = &checker.spec.kubernetes;
-    if kubernetes.source == Source::Packages && kubernetes.mirrors != Mirrors::default() {
+    if kubernetes.source == BundleSource::Packages && kubernetes.mirrors != Mirrors::default() {
         checker
             .warning(&["kubernetes.mirrors", "kubernetes.source"], "source `packages` does not use kubernetes.mirrors")
             .fix("remove them, or set `source: upstream`");
@@ -41,7 +41,8 @@ fn flags(checker: &mut Checker) {
     let kubernetes = &checker.spec.kubernetes;
     const DERIVED: &str = "is set by keelyard, and other settings follow from it";
     const REMOVED: &str = "no longer exists, and would stop the component from starting";
-    for (component, flags) in Program::ALL.map(|component| (component.key(), kubernetes.extra_args.of(component))) {
+    for (component, flags) in CoreComponent::ALL.map(|component| (component.key(), kubernetes.extra_args.of(component)))
+    {
         for name in flags.keys() {
             let (cause, fix) = match (component, name.as_str()) {
                 ("apiServer" | "controllerManager", "service-cluster-ip-range") => (DERIVED, "set network.serviceCIDR"),

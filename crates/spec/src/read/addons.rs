@@ -3,8 +3,8 @@
 use super::field::Field;
 use super::{grammar, monitoring};
 use crate::VersionRange;
-use crate::syntax::{self, Invalid, is_alphanumeric_with, require};
-use crate::types::{Addon, Helm, IgnoredWarning, Locator, Monitoring, OCI_SCHEME, Pin};
+use crate::syntax::{self, InvalidValue, is_alphanumeric_with, require};
+use crate::types::{Addon, AddonLocation, Helm, IgnoredWarning, Monitoring, OCI_SCHEME, Pin};
 
 pub(super) fn read(field: &Field) -> Addon {
     field.object_or_scalar(Some("name"), |fields| {
@@ -38,7 +38,7 @@ pub(super) fn read(field: &Field) -> Addon {
                 "remove it, or give the add-on a `manifest`, a `kustomize` directory or a `helm` chart",
             );
         }
-        let is_remote = matches!(addon.manifest, Some(Locator::Remote(_)))
+        let is_remote = matches!(addon.manifest, Some(AddonLocation::Remote(_)))
             || addon.helm.as_ref().is_some_and(|helm| helm.remote().is_some());
         if addon.credentials_file.is_some() && !is_remote {
             credentials_file.warn("not used, since the add-on names no server", "remove it");
@@ -85,12 +85,12 @@ fn url(field: &Field, schemes: &[&str], fix: &str) -> Option<String> {
     if may_hold_login { field.url(parse) } else { field.parse_with(parse) }
 }
 
-fn manifest_locator(field: &Field) -> Option<Locator> {
+fn manifest_locator(field: &Field) -> Option<AddonLocation> {
     if !is_url(field) {
-        return field.path().map(Locator::Path);
+        return field.path().map(AddonLocation::Path);
     }
     let fix = "write the https:// or http:// URL of one file; a chart goes under `helm: {chart: …}`";
-    url(field, &["https", "http"], fix).map(Locator::Remote)
+    url(field, &["https", "http"], fix).map(AddonLocation::Remote)
 }
 
 fn helm(field: &Field, addon: &str, addon_namespace: Option<&str>) -> Helm {
@@ -116,12 +116,12 @@ fn helm(field: &Field, addon: &str, addon_namespace: Option<&str>) -> Helm {
         move_tag_to_version(&mut helm, &version);
         let has_versions = helm.repository.is_some() || raw_text(&chart).starts_with(OCI_SCHEME);
         let is_repository_refused = repository.node().is_some() && helm.repository.is_none();
-        let is_chart_refused = helm.chart == Locator::default();
+        let is_chart_refused = helm.chart == AddonLocation::default();
         if is_repository_refused || is_chart_refused {
-            helm.chart = Locator::default();
+            helm.chart = AddonLocation::default();
         } else if helm.version.is_some() && !has_versions {
             refuse_version_of_single_chart(&version, &chart);
-            helm.chart = Locator::default();
+            helm.chart = AddonLocation::default();
         }
         helm
     })
@@ -132,13 +132,13 @@ fn repository_url(field: &Field) -> Option<String> {
     url(field, &["https", "http", "oci"], fix)
 }
 
-fn chart_locator(chart: &Field, repository: &Field) -> Option<Locator> {
+fn chart_locator(chart: &Field, repository: &Field) -> Option<AddonLocation> {
     if repository.node().is_some() {
         let may_have_path = raw_text(repository).starts_with(OCI_SCHEME);
-        return chart.parse_with(|text| chart_name(text, may_have_path)).map(Locator::Remote);
+        return chart.parse_with(|text| chart_name(text, may_have_path)).map(AddonLocation::Remote);
     }
     if !is_url(chart) {
-        return chart.path().map(Locator::Path);
+        return chart.path().map(AddonLocation::Path);
     }
     let fix = "write oci://HOST/PATH/NAME, or the https:// URL of an archive; clone a chart that is in Git";
     let address = url(chart, &["oci", "https", "http"], fix)?;
@@ -150,12 +150,12 @@ fn chart_locator(chart: &Field, repository: &Field) -> Option<Locator> {
         Some(rest) if !rest.trim_end_matches('/').contains('/') => {
             chart.refuse("this names a registry, and no chart in it", "write oci://HOST/PATH/NAME")
         }
-        Some(_) => Some(Locator::Remote(address.trim_end_matches('/').to_owned())),
-        None => Some(Locator::Remote(address)),
+        Some(_) => Some(AddonLocation::Remote(address.trim_end_matches('/').to_owned())),
+        None => Some(AddonLocation::Remote(address)),
     }
 }
 
-fn chart_name(text: &str, may_have_path: bool) -> Result<String, Invalid> {
+fn chart_name(text: &str, may_have_path: bool) -> Result<String, InvalidValue> {
     let is_name = |part: &str| is_alphanumeric_with(part, "-_.");
     if is_name(text) || (may_have_path && text.split('/').all(is_name)) {
         return Ok(text.to_owned());
@@ -164,17 +164,17 @@ fn chart_name(text: &str, may_have_path: bool) -> Result<String, Invalid> {
         Some((alias, name)) if is_name(alias) && is_name(name) => format!("write `chart: {name}`"),
         _ => "write the name alone, or remove `repository`".to_owned(),
     };
-    Err(Invalid::new(text, "is not the name of a chart in `repository`", fix))
+    Err(InvalidValue::new(text, "is not the name of a chart in `repository`", fix))
 }
 
 /// Helm also takes the version as a tag, as in `oci://registry.example.com/shop:1.2.0`.
 fn move_tag_to_version(helm: &mut Helm, version: &Field) {
-    let Locator::Remote(address) = helm.chart.clone() else { return };
+    let AddonLocation::Remote(address) = helm.chart.clone() else { return };
     let tagged = address.rsplit_once(':').filter(|(_, tag)| address.starts_with(OCI_SCHEME) && !tag.contains('/'));
     let Some((name, tag)) = tagged else { return };
     // A tag cannot hold a `+`, so Helm writes `_`.
     let tag = tag.replace('_', "+");
-    helm.chart = Locator::Remote(name.to_owned());
+    helm.chart = AddonLocation::Remote(name.to_owned());
     if let Err(invalid) = tag.parse::<VersionRange>() {
         version.refuse::<()>(format_args!("the tag {}", invalid.cause), "remove the tag from `chart`");
     } else if helm.version.as_ref().is_some_and(|given| *given != tag) {

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::field::{Field, Fields};
-use crate::syntax::{self, Invalid, is_alphanumeric_with, is_dns_name, require};
+use crate::syntax::{self, InvalidValue, is_alphanumeric_with, is_dns_name, require};
 use crate::types::*;
 
 /// IAM attaches at most this many managed policies to a role, even with a raised quota.
@@ -63,14 +63,14 @@ fn policy_document(field: &Field) -> Map<String, Value> {
     document
 }
 
-fn json(text: &str) -> Result<Value, Invalid> {
-    serde_json::from_str(text).map_err(|error| Invalid {
+fn json(text: &str) -> Result<Value, InvalidValue> {
+    serde_json::from_str(text).map_err(|error| InvalidValue {
         cause: format!("the policy's text is not JSON: {error}"),
         fix: "write the policy document itself; a managed policy's ARN goes in `policyARNs`".to_owned(),
     })
 }
 
-pub fn policy_arn(text: &str) -> Result<String, Invalid> {
+pub fn policy_arn(text: &str) -> Result<String, InvalidValue> {
     let is_account = |id: &str| id == "aws" || (id.len() == 12 && id.chars().all(|c| c.is_ascii_digit()));
     let is_path = |path: &str| {
         let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/+=,.@_-".contains(c));
@@ -88,12 +88,12 @@ pub fn policy_arn(text: &str) -> Result<String, Invalid> {
     require(valid && text.len() <= 2048, text, "a managed policy's ARN", fix)
 }
 
-fn account_name(text: &str) -> Result<String, Invalid> {
+fn account_name(text: &str) -> Result<String, InvalidValue> {
     let fix = "use lower-case letters, digits, `-` and `.`, with no wildcard; the namespace goes in `namespace`";
     require(is_dns_name(text), text, "a service account's name", fix)
 }
 
-fn account_email(text: &str) -> Result<String, Invalid> {
+fn account_email(text: &str) -> Result<String, InvalidValue> {
     let email = text.strip_prefix("serviceAccount:").unwrap_or(text).to_ascii_lowercase();
     let valid = email.split_once('@').is_some_and(|(name, domain)| {
         is_alphanumeric_with(name, "-._") && is_dns_name(domain) && domain.ends_with(".gserviceaccount.com")

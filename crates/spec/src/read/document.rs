@@ -2,7 +2,7 @@
 
 use super::overlay;
 use crate::syntax::quoted;
-use crate::yaml::{self, Limits, Node, Repeats, Value};
+use crate::yaml::{self, DuplicateKeys, Node, Value, YamlLimits};
 use crate::{ApiVersion, Report, SourceFile, Span, Spans};
 
 const OTHER_TOOLS: &[(&str, &str)] = &[
@@ -34,7 +34,7 @@ fn only_document(file: &SourceFile, may_be_empty: bool, report: &mut Report) -> 
     let document = find(file, may_be_empty, report);
     let may_not_be_yaml =
         report.has_errors() || document.as_ref().is_none_or(|document| document.get("name").is_none());
-    if may_not_be_yaml && let Some(non_yaml) = yaml::stray_line(file) {
+    if may_not_be_yaml && let Some(non_yaml) = yaml::find_non_yaml_line(file) {
         *report = non_yaml;
         return None;
     }
@@ -42,7 +42,7 @@ fn only_document(file: &SourceFile, may_be_empty: bool, report: &mut Report) -> 
 }
 
 fn find(file: &SourceFile, may_be_empty: bool, report: &mut Report) -> Option<Node> {
-    let documents = yaml::parse_into(file, &Limits::SPEC, Repeats::Refused, report)?;
+    let documents = yaml::parse_into(file, &YamlLimits::SPEC, DuplicateKeys::Refused, report)?;
     let api_versions = || documents.iter().filter_map(|document| document.get("apiVersion"));
     for node in api_versions() {
         let text = node.as_str().unwrap_or_default();

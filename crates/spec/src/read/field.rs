@@ -7,9 +7,9 @@ use std::str::FromStr;
 
 use super::unknown::{Advice, Section, without_indices};
 use crate::spans::path_and_parents;
-use crate::syntax::{self, Invalid, quoted};
-use crate::yaml::{self, Entry, Node, Value};
-use crate::{Context, Report, Span, Spans, helm_values};
+use crate::syntax::{self, InvalidValue, quoted};
+use crate::yaml::{self, MappingEntry, Node, Value};
+use crate::{Report, Span, Spans, SpecContext, helm_values};
 
 const MAX_LIST_LENGTH: usize = 5000;
 /// Keys are limited in length, because the path of each value under a key repeats that key.
@@ -32,12 +32,12 @@ pub(crate) struct ReadState {
 }
 
 pub(crate) struct Reader<'a> {
-    context: &'a Context,
+    context: &'a SpecContext,
     state: RefCell<ReadState>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(spans: Spans, context: &'a Context, report: Report) -> Self {
+    pub fn new(spans: Spans, context: &'a SpecContext, report: Report) -> Self {
         Self { context, state: RefCell::new(ReadState { report, spans, invalid_fields: InvalidFields::default() }) }
     }
 
@@ -58,7 +58,7 @@ pub(crate) struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    pub fn context(&self) -> &'a Context {
+    pub fn context(&self) -> &'a SpecContext {
         self.reader.context
     }
 
@@ -89,7 +89,7 @@ impl<'a> Field<'a> {
         Self { reader: self.reader, path, written: written.map(|(_, node)| node) }
     }
 
-    fn entry(&self, entry: &'a Entry) -> Self {
+    fn entry(&self, entry: &'a MappingEntry) -> Self {
         let span = if entry.value.as_str().is_some() { entry.value.span } else { entry.key_span };
         self.child(self.path_to(&entry.key), Some((span, &entry.value)))
     }
@@ -145,7 +145,7 @@ impl<'a> Field<'a> {
     }
 
     /// Parses a scalar exactly as it was written, so that `1.30`, `no` and `null` are all text.
-    pub fn parse_verbatim<T>(&self, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<T> {
+    pub fn parse_verbatim<T>(&self, parse: impl FnOnce(&str) -> Result<T, InvalidValue>) -> Option<T> {
         let node = self.written?;
         match &node.value {
             Value::Scalar { text, plain } => {
@@ -162,12 +162,12 @@ impl<'a> Field<'a> {
     }
 
     /// Parses a scalar, without the whitespace around it.
-    pub fn parse_with<T>(&self, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<T> {
+    pub fn parse_with<T>(&self, parse: impl FnOnce(&str) -> Result<T, InvalidValue>) -> Option<T> {
         self.node()?;
         self.parse_verbatim(|text| parse(text.trim()))
     }
 
-    pub fn parse<T: FromStr<Err = Invalid>>(&self) -> Option<T> {
+    pub fn parse<T: FromStr<Err = InvalidValue>>(&self) -> Option<T> {
         self.parse_with(str::parse)
     }
 
@@ -183,7 +183,7 @@ impl<'a> Field<'a> {
     pub fn boolean(&self) -> Option<bool> {
         self.parse_with(|text| {
             yaml::boolean(&text.to_ascii_lowercase())
-                .ok_or_else(|| Invalid::new(text, "is neither true nor false", "write `true` or `false`"))
+                .ok_or_else(|| InvalidValue::new(text, "is neither true nor false", "write `true` or `false`"))
         })
     }
 
@@ -192,11 +192,11 @@ impl<'a> Field<'a> {
             let fix = || format!("write a whole number from {min} to {max}");
             match without_zero_fraction(text).replace('_', "").parse() {
                 Ok(_) if without_zero_fraction(text).len() > 1 && text.starts_with('0') => {
-                    Err(Invalid::new(text, "starts with a zero, so it may be meant as octal", "remove the zero"))
+                    Err(InvalidValue::new(text, "starts with a zero, so it may be meant as octal", "remove the zero"))
                 }
                 Ok(number) if (min..=max).contains(&number) => Ok(number),
-                Ok(_) => Err(Invalid::new(text, "is out of range", fix())),
-                Err(_) => Err(Invalid::new(text, "is not a number that fits here", fix())),
+                Ok(_) => Err(InvalidValue::new(text, "is out of range", fix())),
+                Err(_) => Err(InvalidValue::new(text, "is not a number that fits here", fix())),
             }
         })
     }
@@ -206,7 +206,7 @@ impl<'a> Field<'a> {
     }
 
     /// Like [`Self::parse_with`], for a URL. A URL that holds a password is refused without showing its line.
-    pub fn url(&self, parse: impl FnOnce(&str) -> Result<String, Invalid>) -> Option<String> {
+    pub fn url(&self, parse: impl FnOnce(&str) -> Result<String, InvalidValue>) -> Option<String> {
         let node = self.node()?;
         if !node.as_str().is_some_and(|text| text.contains('@')) {
             return self.parse_with(parse);
@@ -246,7 +246,7 @@ impl<'a> Field<'a> {
         Some(items)
     }
 
-    pub fn entries(&self) -> &'a [Entry] {
+    pub fn entries(&self) -> &'a [MappingEntry] {
         let fix = "write `key: value` lines, indented under it, with a space after each colon";
         let entries =
             self.node().and_then(|node| node.as_mapping().or_else(|| self.wrong_type(node, "a mapping", fix)));
@@ -266,7 +266,7 @@ impl<'a> Field<'a> {
     /// A mapping whose keys the user chooses.
     pub fn map<T>(
         &self,
-        parse_key: impl Fn(&str) -> Result<String, Invalid>,
+        parse_key: impl Fn(&str) -> Result<String, InvalidValue>,
         mut read: impl FnMut(Self) -> Option<T>,
     ) -> BTreeMap<String, T> {
         let mut map = BTreeMap::new();
@@ -318,7 +318,7 @@ fn without_zero_fraction(number: &str) -> &str {
 
 pub(crate) struct Fields<'f, 'a> {
     field: &'f Field<'a>,
-    entries: &'a [Entry],
+    entries: &'a [MappingEntry],
     shorthand_key: Option<&'static str>,
     known: Vec<&'static str>,
     missing: Vec<(&'static str, &'static str)>,

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::field::{Field, Fields};
 use super::grammar;
 use crate::kubelet::{FIELDS, FieldType, MANAGED_FIELDS};
-use crate::syntax::{self, Invalid, require};
+use crate::syntax::{self, InvalidValue, require};
 
 pub fn read(field: &Field) -> Map<String, Value> {
     field.object(|fields| {
@@ -50,26 +50,26 @@ fn value(field: &Field, kind: FieldType) -> Option<Value> {
     }
 }
 
-fn integer(text: &str, min: i64, max: i64) -> Result<i64, Invalid> {
+fn integer(text: &str, min: i64, max: i64) -> Result<i64, InvalidValue> {
     let digits = text.strip_suffix(".0").unwrap_or(text).replace('_', "");
     if digits.len() > 1 && digits.starts_with('0') {
-        return Err(Invalid::new(text, "starts with a zero, so it may be meant as octal", "remove the zero"));
+        return Err(InvalidValue::new(text, "starts with a zero, so it may be meant as octal", "remove the zero"));
     }
     let fix = format!("write a whole number from {min} to {max}");
     match digits.parse() {
         Ok(number) if (min..=max).contains(&number) => Ok(number),
-        Ok(_) => Err(Invalid::new(text, "is out of range", fix)),
-        Err(_) => Err(Invalid::new(text, "is not a whole number", fix)),
+        Ok(_) => Err(InvalidValue::new(text, "is out of range", fix)),
+        Err(_) => Err(InvalidValue::new(text, "is not a whole number", fix)),
     }
 }
 
-fn decimal(text: &str) -> Result<f64, Invalid> {
+fn decimal(text: &str) -> Result<f64, InvalidValue> {
     let number = text.parse().ok().filter(|number: &f64| number.is_finite());
-    number.ok_or_else(|| Invalid::new(text, "is not a number", "write one such as 0.9"))
+    number.ok_or_else(|| InvalidValue::new(text, "is not a number", "write one such as 0.9"))
 }
 
-fn choice(text: &str, choices: &[&str]) -> Result<String, Invalid> {
-    if choices.contains(&text) { Ok(text.to_owned()) } else { Err(Invalid::not_one_of(text, choices)) }
+fn choice(text: &str, choices: &[&str]) -> Result<String, InvalidValue> {
+    if choices.contains(&text) { Ok(text.to_owned()) } else { Err(InvalidValue::not_one_of(text, choices)) }
 }
 
 fn is_in_number(c: char) -> bool {
@@ -83,7 +83,7 @@ fn unit_after_number(text: &str) -> Option<(&str, &str)> {
     Some(rest.split_at(rest.find(is_in_number).unwrap_or(rest.len())))
 }
 
-fn duration(text: &str) -> Result<String, Invalid> {
+fn duration(text: &str) -> Result<String, InvalidValue> {
     let mut rest = text;
     while let Some(("ns" | "us" | "µs" | "ms" | "s" | "m" | "h", after)) = unit_after_number(rest) {
         rest = after;
@@ -101,11 +101,11 @@ fn is_quantity(text: &str) -> bool {
     }
 }
 
-fn quantity(text: &str) -> Result<String, Invalid> {
+fn quantity(text: &str) -> Result<String, InvalidValue> {
     require(is_quantity(text), text, "a quantity", "write one such as 500Mi, 2Gi or 250m")
 }
 
-fn threshold(text: &str) -> Result<String, Invalid> {
+fn threshold(text: &str) -> Result<String, InvalidValue> {
     let percent = text.strip_suffix('%').and_then(|number| number.parse::<f64>().ok());
     let is_valid = is_quantity(text) || percent.is_some_and(|percent| (0.0..=100.0).contains(&percent));
     require(is_valid, text, "a quantity or a percentage", "write one such as 500Mi or 10%")

@@ -2,7 +2,7 @@
 
 use super::field::Field;
 use super::{grammar, proxy};
-use crate::syntax::{self, Invalid};
+use crate::syntax::{self, InvalidValue};
 use crate::types::*;
 use crate::{release, yaml};
 
@@ -15,12 +15,12 @@ const CLOUD_SHUTDOWN_SECONDS: u32 = 20;
 pub fn default_shutdown_seconds(spec: &Spec) -> Option<u32> {
     // OpenStack's health monitor only connects, so it passes for as long as the server listens.
     let checks_readiness = matches!(spec.provider.kind(), ProviderKind::Aws | ProviderKind::Gce);
-    let is_balanced = checks_readiness && spec.count(Role::ControlPlane) > 1;
+    let is_balanced = checks_readiness && spec.node_count(Role::ControlPlane) > 1;
     is_balanced.then_some(CLOUD_SHUTDOWN_SECONDS)
 }
 
 pub fn read(field: &Field, provider_kind: ProviderKind, previous: Option<&Kubernetes>) -> Kubernetes {
-    let default_source = Source::default_for(provider_kind, field.context().arch);
+    let default_source = BundleSource::default_for(provider_kind, field.context().arch);
     let running = previous.map(|previous| previous.version);
     field.object(|fields| {
         let source =
@@ -66,7 +66,7 @@ pub fn read(field: &Field, provider_kind: ProviderKind, previous: Option<&Kubern
 }
 
 /// The version that a cluster already runs is never refused, even if this keelyard no longer offers it.
-fn version(text: &str, source: Source, running: Option<Version>) -> Result<Version, Invalid> {
+fn version(text: &str, source: BundleSource, running: Option<Version>) -> Result<Version, InvalidValue> {
     let find = |source| match *syntax::version_numbers(text)? {
         [1, minor] => running.filter(|running| running.minor == minor).or(release::newest_patch(source, minor)),
         [major, minor, patch] => Some(Version::new(major, minor, patch))
@@ -75,14 +75,14 @@ fn version(text: &str, source: Source, running: Option<Version>) -> Result<Versi
     };
     find(source).ok_or_else(|| {
         let mut fix = format!("source `{source}` supports {}", release::supported_range(source));
-        if find(Source::Upstream).is_some() {
+        if find(BundleSource::Upstream).is_some() {
             fix += "; `source: upstream` has this version";
         }
-        Invalid::new(text, "is not a supported Kubernetes version", fix)
+        InvalidValue::new(text, "is not a supported Kubernetes version", fix)
     })
 }
 
-fn cluster_domain(text: &str) -> Result<String, Invalid> {
+fn cluster_domain(text: &str) -> Result<String, InvalidValue> {
     // A Service's name is up to 63 + 1 + 63 + 5 characters longer than the domain, and DNS allows 253.
     const MAX_LENGTH: usize = 120;
     let domain = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
@@ -92,7 +92,7 @@ fn cluster_domain(text: &str) -> Result<String, Invalid> {
     syntax::require(valid, text, "a valid domain", &fix).map(|_| domain)
 }
 
-fn gate_name(text: &str) -> Result<String, Invalid> {
+fn gate_name(text: &str) -> Result<String, InvalidValue> {
     let fix = "write `Name: true` or `Name: false`, such as `ImageVolume: true`";
     syntax::require(syntax::is_alphanumeric_with(text, ""), text, "a feature gate's name", fix)
 }
@@ -113,7 +113,7 @@ fn merge_list_flags(field: &Field, extra_args: &ExtraArgs, previous: Option<&Kub
 }
 
 /// `_default` is containerd's own name for `*`.
-fn registry_host(text: &str) -> Result<String, Invalid> {
+fn registry_host(text: &str) -> Result<String, InvalidValue> {
     if text == ANY_REGISTRY || text == "_default" { Ok(ANY_REGISTRY.to_owned()) } else { grammar::endpoint(text) }
 }
 

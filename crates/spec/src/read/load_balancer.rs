@@ -1,7 +1,7 @@
 //! Reads `network.loadBalancer` and `provider.local.ports`.
 
 use super::field::Field;
-use crate::syntax::{self, Invalid};
+use crate::syntax::{self, InvalidValue};
 use crate::types::*;
 
 pub fn read(field: &Field, provider_kind: ProviderKind, previous: Option<&Network>) -> LoadBalancer {
@@ -26,7 +26,7 @@ fn local_port(field: &Field) -> Option<LocalPort> {
     })
 }
 
-fn service_name(text: &str) -> Result<String, Invalid> {
+fn service_name(text: &str) -> Result<String, InvalidValue> {
     let (namespace, name) = text.split_once('/').unwrap_or(("default", text));
     let is_valid = [namespace, name].into_iter().all(syntax::is_dns_name);
     syntax::require(is_valid, text, "a Service's name", "write namespace/name, such as shop/web")?;

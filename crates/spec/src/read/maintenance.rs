@@ -2,7 +2,7 @@
 //! clusters.
 
 use super::field::Field;
-use crate::types::{Certificates, Etcd, Lifetime, Spec};
+use crate::types::{Certificates, EtcdMaintenance, Lifetime, Spec};
 
 pub(super) fn certificates(field: &Field, previous: Option<&Spec>) -> Certificates {
     let for_new_cluster = Certificates { auto_renew: true, lifetime: Lifetime::default() };
@@ -13,7 +13,8 @@ pub(super) fn certificates(field: &Field, previous: Option<&Spec>) -> Certificat
     })
 }
 
-pub(super) fn etcd(field: &Field, previous: Option<&Spec>) -> Etcd {
+pub(super) fn etcd(field: &Field, previous: Option<&Spec>) -> EtcdMaintenance {
     let default = previous.is_none_or(|spec| spec.etcd.auto_defragment);
-    field.object(|fields| Etcd { auto_defragment: fields.get("autoDefragment").boolean().unwrap_or(default) })
+    field
+        .object(|fields| EtcdMaintenance { auto_defragment: fields.get("autoDefragment").boolean().unwrap_or(default) })
 }

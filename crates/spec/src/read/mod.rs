@@ -26,7 +26,7 @@ use field::{Field, Fields};
 pub(crate) use field::{InvalidFields, ReadState, Reader};
 use ipnet::Ipv4Net;
 
-use crate::syntax::{self, Invalid};
+use crate::syntax::{self, InvalidValue};
 use crate::types::*;
 
 const ANYWHERE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 0);
@@ -37,9 +37,9 @@ const CLOUD_NODE_CIDR: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0),
 pub(crate) fn spec(root: &Field, previous: Option<&Spec>) -> Spec {
     let mut spec = root.object(|fields| {
         let api_version = fields.get("apiVersion").parse().unwrap_or(ApiVersion::V1);
-        let kind = fields.get("kind").parse().unwrap_or(Kind::Cluster);
+        let kind = fields.get("kind").parse().unwrap_or(SpecKind::Cluster);
         let (name, state) = name_and_state(fields);
-        let state = state.unwrap_or_else(|| Location::Folder(Default::default()));
+        let state = state.unwrap_or_else(|| Location::Directory(Default::default()));
         let provider_field = fields.get("provider");
         let pools = fields.get("pools");
         let provider = provider::read(&provider_field, previous);
@@ -210,17 +210,17 @@ fn access(field: &Field) -> Option<Vec<Ipv4Net>> {
     field.list(|item| item.parse_with(syntax::address_or_range))
 }
 
-fn rule(field: &Field) -> Rule {
+fn rule(field: &Field) -> FirewallRule {
     field.object(|fields| {
         let name = fields.get("name").parse_with(grammar::rule_name);
-        let from = fields.required("from", "workers").parse().unwrap_or(Peer::Role(Role::Worker));
+        let from = fields.required("from", "workers").parse().unwrap_or(FirewallPeer::Role(Role::Worker));
         let to = fields.required("to", "control").parse_with(|text| match text.parse()? {
-            Peer::Cidr(_) => {
-                Err(Invalid::new(text, "is an address, and rules let traffic in", "name a pool or a role"))
+            FirewallPeer::Cidr(_) => {
+                Err(InvalidValue::new(text, "is an address, and rules let traffic in", "name a pool or a role"))
             }
             peer => Ok(peer),
         });
-        let to = to.unwrap_or(Peer::Role(Role::Worker));
+        let to = to.unwrap_or(FirewallPeer::Role(Role::Worker));
         let protocol = fields.get("protocol").parse().unwrap_or(Protocol::Tcp);
         let ports = fields.get("ports");
         let ports = match ports.node().and_then(|node| node.as_sequence()) {
@@ -228,21 +228,21 @@ fn rule(field: &Field) -> Rule {
             Some(_) => ports.refuse("a rule has one port or one range", "write 8000-8010, or a rule for each port"),
             None => ports.parse(),
         };
-        Rule { name: name.unwrap_or_else(|| "custom".to_owned()), from, to, protocol, ports }
+        FirewallRule { name: name.unwrap_or_else(|| "custom".to_owned()), from, to, protocol, ports }
     })
 }
 
 fn backups(field: &Field, state: &Location) -> Backups {
     let mut default_destination = state.clone();
     match &mut default_destination {
-        Location::Folder(directory) => *directory = "/var/backups/keelyard".into(),
+        Location::Directory(directory) => *directory = "/var/backups/keelyard".into(),
         // No cluster's name has an underscore, so this is never a cluster's state.
         Location::S3 { prefix, .. } | Location::Gs { prefix, .. } => {
             prefix.push_str(if prefix.is_empty() { "_backups" } else { "/_backups" });
         }
     }
     let destination = |text: &str| match text.parse()? {
-        Location::Folder(_) => grammar::node_path(text).map(Location::Folder),
+        Location::Directory(_) => grammar::node_path(text).map(Location::Directory),
         bucket => Ok(bucket),
     };
     field.object(|fields| Backups {

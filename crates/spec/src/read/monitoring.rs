@@ -4,8 +4,8 @@
 use serde_json::{Map, Value};
 
 use super::field::Field;
-use crate::syntax::{self, Invalid};
-use crate::types::{Monitoring, Storage};
+use crate::syntax::{self, InvalidValue};
+use crate::types::{Monitoring, MonitoringStorage};
 
 /// The fields of a scrape job, besides those that end in `_sd_configs`.
 const JOB_FIELDS: &str = "job_name scrape_interval scrape_timeout scrape_protocols fallback_scrape_protocol metrics_path \
@@ -39,27 +39,27 @@ pub fn options(field: &Field) -> Monitoring {
     })
 }
 
-fn storage(field: &Field) -> Storage {
-    field.object(|fields| Storage {
+fn storage(field: &Field) -> MonitoringStorage {
+    field.object(|fields| MonitoringStorage {
         size_gb: fields.get("sizeGB").number(1, 65_536).unwrap_or(20),
         class: fields.get("class").text(),
     })
 }
 
-fn retention(text: &str) -> Result<String, Invalid> {
+fn retention(text: &str) -> Result<String, InvalidValue> {
     let count = text.strip_suffix(['h', 'd', 'w', 'y']).filter(|count| !count.starts_with('+'));
     match count.and_then(|count| count.parse::<u16>().ok()) {
         Some(1..) => Ok(text.to_owned()),
-        _ => Err(Invalid::new(text, "is not a duration", "write a number and h, d, w or y, such as 30d")),
+        _ => Err(InvalidValue::new(text, "is not a duration", "write a number and h, d, w or y, such as 30d")),
     }
 }
 
-fn host_and_port(text: &str) -> Result<String, Invalid> {
+fn host_and_port(text: &str) -> Result<String, InvalidValue> {
     match text.rsplit_once(':') {
         Some((host, port)) if syntax::is_alphanumeric_with(host, ".-") && port.parse::<u16>().is_ok() => {
             Ok(text.to_owned())
         }
-        _ => Err(Invalid::new(text, "is not a host and a port", "write it as in alertmanager.monitoring:9093")),
+        _ => Err(InvalidValue::new(text, "is not a host and a port", "write it as in alertmanager.monitoring:9093")),
     }
 }
 
@@ -72,7 +72,7 @@ fn prometheus_mapping(field: &Field, known: &'static str, required: &[&str]) -> 
         let fix = suggestion.map_or("write it as in Prometheus's own file".to_owned(), |suggestion| {
             format!("did you mean {suggestion}?")
         });
-        Err(Invalid::new(key, "is not a field that Prometheus has here", fix))
+        Err(InvalidValue::new(key, "is not a field that Prometheus has here", fix))
     };
     let found: Map<_, _> = field.map(key, |value| value.node().map(|node| node.to_json())).into_iter().collect();
     match required.iter().find(|name| !found.contains_key(**name)) {

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::helm_values::is_reference;
 use crate::syntax::{choose, quoted};
-use crate::yaml::{Entry, Node, Value};
+use crate::yaml::{MappingEntry, Node, Value};
 use crate::{Finding, Report, Severity, Span, Spans, schema};
 
 /// The directive of Kubernetes' strategic merge patches.
@@ -45,7 +45,7 @@ struct Merger<'a> {
 
 impl Merger<'_> {
     /// What a field holds after the merge. `None` means that it is removed.
-    fn field(&mut self, path: &str, earlier: Option<&Entry>, later: &Entry) -> Option<Entry> {
+    fn field(&mut self, path: &str, earlier: Option<&MappingEntry>, later: &MappingEntry) -> Option<MappingEntry> {
         let is_helm_value = is_helm_value(path);
         // Commenting out a section's last line must not remove what the earlier files put there.
         if is_blank(&later.value) && !is_helm_value {
@@ -75,10 +75,10 @@ impl Merger<'_> {
             return None;
         }
         let earlier = if patch == Patch::Merge { earlier.map(|entry| &entry.value) } else { None };
-        Some(Entry { value: self.value(path, earlier, later), ..later.clone() })
+        Some(MappingEntry { value: self.value(path, earlier, later), ..later.clone() })
     }
 
-    fn value(&mut self, path: &str, earlier: Option<&Node>, entry: &Entry) -> Node {
+    fn value(&mut self, path: &str, earlier: Option<&Node>, entry: &MappingEntry) -> Node {
         if NAMED_LISTS.contains(&path) {
             return self.named_list(path, earlier.map(items).unwrap_or_default(), entry);
         }
@@ -96,8 +96,8 @@ impl Merger<'_> {
         }
     }
 
-    fn mappings(&mut self, path: &str, earlier: &[Entry], later: &Node) -> Node {
-        let mut merged: Vec<Option<Entry>> = earlier.iter().cloned().map(Some).collect();
+    fn mappings(&mut self, path: &str, earlier: &[MappingEntry], later: &Node) -> Node {
+        let mut merged: Vec<Option<MappingEntry>> = earlier.iter().cloned().map(Some).collect();
         let mut positions: HashMap<&str, usize> =
             earlier.iter().enumerate().map(|(position, entry)| (normalized_key(path, entry), position)).collect();
         for entry in entries(later).iter().filter(|entry| &*entry.key != PATCH) {
@@ -116,7 +116,7 @@ impl Merger<'_> {
         Node { span: later.span, value: Value::Mapping(kept.collect()) }
     }
 
-    fn named_list(&mut self, path: &str, earlier: &[Node], later: &Entry) -> Node {
+    fn named_list(&mut self, path: &str, earlier: &[Node], later: &MappingEntry) -> Node {
         if items(&later.value).is_empty() && !earlier.is_empty() {
             let message = format!("an empty list changes nothing here, since `{path}` merge by name");
             let fix = format!("write `{path}: null` to remove all that the earlier files have");
@@ -201,7 +201,7 @@ impl Merger<'_> {
     }
 }
 
-fn entries(node: &Node) -> &[Entry] {
+fn entries(node: &Node) -> &[MappingEntry] {
     node.as_mapping().unwrap_or_default()
 }
 
@@ -233,7 +233,7 @@ fn path_to(parent: &str, key: &str) -> String {
 }
 
 /// A flag is the same one with or without its dashes.
-fn normalized_key<'a>(parent: &str, entry: &'a Entry) -> &'a str {
+fn normalized_key<'a>(parent: &str, entry: &'a MappingEntry) -> &'a str {
     if parent.starts_with("kubernetes.extraArgs.") { entry.key.trim_start_matches('-') } else { &entry.key }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::field::Field;
 use super::grammar;
-use crate::syntax::{self, Invalid, is_alphanumeric_with, require};
+use crate::syntax::{self, InvalidValue, is_alphanumeric_with, require};
 use crate::types::{FileMode, PoolFile};
 
 const MAX_ITEMS: usize = 200;
@@ -16,14 +16,14 @@ pub fn sysctls(field: &Field) -> BTreeMap<String, String> {
     })
 }
 
-fn sysctl_name(text: &str) -> Result<String, Invalid> {
+fn sysctl_name(text: &str) -> Result<String, InvalidValue> {
     let is_part = |part: &str| !part.is_empty();
     let is_valid =
         is_alphanumeric_with(text, "-_./") && text.contains(['.', '/']) && text.split(['.', '/']).all(is_part);
     require(is_valid, text, "a sysctl's name", "write `name: value`, such as `net.core.somaxconn: 8192`")
 }
 
-fn sysctl_value(text: &str) -> Result<String, Invalid> {
+fn sysctl_value(text: &str) -> Result<String, InvalidValue> {
     // The kernel prints tabs between numbers, and people copy those.
     let value = syntax::line(&text.replace('\t', " "))?;
     let fix = "write the value as `sysctl` prints it, such as 1 or 0 for a boolean";

@@ -10,7 +10,7 @@ const MAX_NODES: u32 = 5000;
 /// An Auto Scaling group takes 40 instance types, of which `machineType` is one.
 const MAX_EXTRA_MACHINE_TYPES: usize = 39;
 
-pub fn read(field: &Field, provider: &Provider, previous: Option<&Spec>) -> Vec<Pool> {
+pub fn read(field: &Field, provider: &ProviderSpec, previous: Option<&Spec>) -> Vec<Pool> {
     let given = field.list(|item| {
         Some(item.object(|fields| {
             let name = fields.required("name", "workers").parse_with(syntax::short_name).unwrap_or_default();
@@ -25,7 +25,7 @@ pub fn read(field: &Field, provider: &Provider, previous: Option<&Spec>) -> Vec<
     })
 }
 
-fn pool(fields: &mut Fields, name: String, role: Role, provider: &Provider, previous: Option<&Spec>) -> Pool {
+fn pool(fields: &mut Fields, name: String, role: Role, provider: &ProviderSpec, previous: Option<&Spec>) -> Pool {
     let provider_kind = provider.kind();
     let old_pool = previous.filter(|spec| spec.provider.kind() == provider_kind).and_then(|spec| spec.pool(&name));
 
@@ -118,7 +118,12 @@ fn taint(field: &Field) -> Option<Taint> {
     field.parse()
 }
 
-fn disk(field: &Field, provider_kind: ProviderKind, machine_type: &str, previous: Option<&Pool>) -> Option<Disk> {
+fn disk(
+    field: &Field,
+    provider_kind: ProviderKind,
+    machine_type: &str,
+    previous: Option<&Pool>,
+) -> Option<BootDiskSpec> {
     // An OpenStack flavor has a disk of its own, so there is no default volume.
     if (!provider_kind.is_cloud() || provider_kind == ProviderKind::Openstack) && field.node().is_none() {
         return None;
@@ -145,7 +150,7 @@ fn disk(field: &Field, provider_kind: ProviderKind, machine_type: &str, previous
         let is_gp3 = provider_kind == ProviderKind::Aws && kind.as_deref() == Some("gp3");
         let default_iops = old_iops.or(is_gp3.then_some(3000));
         let iops = fields.get("iops").number(1, 1_000_000).or(default_iops);
-        Disk { kind, size_gb, iops }
+        BootDiskSpec { kind, size_gb, iops }
     }))
 }
 

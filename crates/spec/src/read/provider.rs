@@ -2,14 +2,14 @@
 
 use super::field::{Field, Fields};
 use super::{cloud_identity, grammar, load_balancer};
-use crate::syntax::{self, Invalid};
+use crate::syntax::{self, InvalidValue};
 use crate::types::*;
 use crate::yaml;
 
 /// The limit is low because each mount is compared with every other.
 const MAX_MOUNTS: usize = 100;
 
-pub fn read(field: &Field, previous: Option<&Spec>) -> Provider {
+pub fn read(field: &Field, previous: Option<&Spec>) -> ProviderSpec {
     let uses_registry = previous.is_none_or(Spec::pulls_from_cloud_registry);
     // `provider: hosts` stands for `provider: {hosts: {}}`.
     let is_scalar = field.node().is_some_and(|node| node.as_str().is_some());
@@ -31,19 +31,19 @@ pub fn read(field: &Field, previous: Option<&Spec>) -> Provider {
     } else if given.is_empty() && field.node().and_then(|node| node.as_mapping()).is_some_and(|keys| !keys.is_empty()) {
         field.mark_invalid();
     }
-    given.pop().unwrap_or_else(|| Provider::Local(LocalProvider::default()))
+    given.pop().unwrap_or_else(|| ProviderSpec::Local(LocalProvider::default()))
 }
 
 /// `uses_registry` is the default for pulls from the cloud's own registry.
-fn read_settings(kind: ProviderKind, settings: &Field, uses_registry: bool) -> Provider {
+fn read_settings(kind: ProviderKind, settings: &Field, uses_registry: bool) -> ProviderSpec {
     settings.object(|fields| match kind {
-        ProviderKind::Local => Provider::Local(LocalProvider {
+        ProviderKind::Local => ProviderSpec::Local(LocalProvider {
             ports: load_balancer::local_ports(&fields.get("ports")),
             uplink: fields.get("uplink").boolean().unwrap_or(LocalProvider::default().uplink),
             mtu: fields.get("mtu").number(1280, 9216).unwrap_or(LocalProvider::default().mtu),
             mounts: fields.get("mounts").list_up_to(MAX_MOUNTS, |item| Some(mount(&item))).unwrap_or_default(),
         }),
-        ProviderKind::Hosts => Provider::Hosts(HostsProvider {
+        ProviderKind::Hosts => ProviderSpec::Hosts(HostsProvider {
             user: fields.get("user").parse_with(grammar::ssh_user),
             port: fields.get("port").port(),
             key_file: fields.get("keyFile").path(),
@@ -53,7 +53,7 @@ fn read_settings(kind: ProviderKind, settings: &Field, uses_registry: bool) -> P
             api_endpoint: fields.get("apiEndpoint").parse_with(grammar::endpoint),
             api_vip: fields.get("apiVIP").parse_with(syntax::ipv4),
         }),
-        ProviderKind::Aws => Provider::Aws(AwsProvider {
+        ProviderKind::Aws => ProviderSpec::Aws(AwsProvider {
             region: fields.required("region", "eu-west-1").parse_with(grammar::identifier).unwrap_or_default(),
             zones: zones(&fields.required("zones", "[eu-west-1a]")),
             vpc_id: fields.get("vpcId").parse_with(grammar::identifier),
@@ -69,7 +69,7 @@ fn read_settings(kind: ProviderKind, settings: &Field, uses_registry: bool) -> P
             }),
             common: cloud(fields),
         }),
-        ProviderKind::Gce => Provider::Gce(GceProvider {
+        ProviderKind::Gce => ProviderSpec::Gce(GceProvider {
             project: fields.required("project", "my-project").parse_with(grammar::identifier).unwrap_or_default(),
             region: fields.required("region", "us-central1").parse_with(grammar::identifier).unwrap_or_default(),
             zones: zones(&fields.required("zones", "[us-central1-a]")),
@@ -84,12 +84,12 @@ fn read_settings(kind: ProviderKind, settings: &Field, uses_registry: bool) -> P
             shielded_vm: fields.get("shieldedVM").boolean().unwrap_or(false),
             common: cloud(fields),
         }),
-        ProviderKind::Openstack => Provider::Openstack(openstack(fields)),
+        ProviderKind::Openstack => ProviderSpec::Openstack(openstack(fields)),
     })
 }
 
-fn mount(field: &Field) -> Mount {
-    field.object(|fields| Mount {
+fn mount(field: &Field) -> LocalMount {
+    field.object(|fields| LocalMount {
         from: fields.required("from", "./src").path().unwrap_or_default(),
         path: fields.required("path", "/src").parse_with(grammar::node_path).unwrap_or_default(),
         read_only: fields.get("readOnly").boolean().unwrap_or(false),
@@ -122,11 +122,11 @@ fn openstack(fields: &mut Fields) -> OpenstackProvider {
     }
 }
 
-fn octavia_provider(text: &str) -> Result<String, Invalid> {
+fn octavia_provider(text: &str) -> Result<String, InvalidValue> {
     let lower_case = text.to_ascii_lowercase();
     if yaml::boolean(&lower_case).is_some() {
         let fix = "write `none` for no load balancers, or a provider such as `amphora` or `ovn`";
-        return Err(Invalid::new(text, "is not one of Octavia's providers", fix));
+        return Err(InvalidValue::new(text, "is not one of Octavia's providers", fix));
     }
     if [OctaviaSettings::NONE, "amphora", "ovn"].contains(&lower_case.as_str()) {
         return Ok(lower_case);
@@ -143,7 +143,7 @@ fn api_dns(field: &Field) -> Option<ApiDns> {
 }
 
 /// Route 53 prints an id as `/hostedzone/Z123`, and Designate ends a zone's name in a dot.
-fn dns_zone(text: &str) -> Result<String, Invalid> {
+fn dns_zone(text: &str) -> Result<String, InvalidValue> {
     let zone = text.strip_prefix("/hostedzone/").unwrap_or(text);
     let valid = syntax::is_alphanumeric_with(zone.strip_suffix('.').unwrap_or(zone), "-._");
     syntax::require(valid, text, "a DNS zone's name or id", "use letters, digits, `-`, `.` and `_`")?;

@@ -6,10 +6,10 @@ use ipnet::IpNet;
 
 use super::field::Field;
 use super::grammar;
-use crate::syntax::{Invalid, is_alphanumeric_with, require};
-use crate::types::{Kubernetes, ProviderKind, Proxy, ProxyLogins};
+use crate::syntax::{InvalidValue, is_alphanumeric_with, require};
+use crate::types::{HttpProxySpec, Kubernetes, ProviderKind, ProxyLogins};
 
-pub fn read(field: &Field, provider_kind: ProviderKind, previous: Option<&Kubernetes>) -> Option<Proxy> {
+pub fn read(field: &Field, provider_kind: ProviderKind, previous: Option<&Kubernetes>) -> Option<HttpProxySpec> {
     field.node()?;
     // A proxy that is added later must not change the user data of a cluster's machines.
     let was_at_first_boot = |previous: &Kubernetes| previous.proxy.as_ref()?.at_first_boot;
@@ -17,7 +17,7 @@ pub fn read(field: &Field, provider_kind: ProviderKind, previous: Option<&Kubern
     let proxy = field.object(|fields| {
         let (http, http_login) = fields.get("http").parse_with(url).unzip();
         let (https, https_login) = fields.get("https").parse_with(url).unzip();
-        Proxy {
+        HttpProxySpec {
             http,
             https,
             no_proxy: fields.get("noProxy").list(|item| item.parse_with(no_proxy_entries)).unwrap_or_default().concat(),
@@ -30,8 +30,8 @@ pub fn read(field: &Field, provider_kind: ProviderKind, previous: Option<&Kubern
 }
 
 /// Returns the URL without its login, and the login. The error never quotes the text, which may hold a password.
-fn url(text: &str) -> Result<(String, Option<String>), Invalid> {
-    let invalid = || Invalid {
+fn url(text: &str) -> Result<(String, Option<String>), InvalidValue> {
+    let invalid = || InvalidValue {
         cause: "this is not a proxy's URL".to_owned(),
         fix: "write http://host:port, or http://user:password@host:port".to_owned(),
     };
@@ -45,11 +45,11 @@ fn url(text: &str) -> Result<(String, Option<String>), Invalid> {
 }
 
 /// People paste the value of `$NO_PROXY`, so an item may hold several with commas between them.
-fn no_proxy_entries(text: &str) -> Result<Vec<String>, Invalid> {
+fn no_proxy_entries(text: &str) -> Result<Vec<String>, InvalidValue> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(no_proxy_entry).collect()
 }
 
-fn no_proxy_entry(text: &str) -> Result<String, Invalid> {
+fn no_proxy_entry(text: &str) -> Result<String, InvalidValue> {
     // Go reads `*.example.com` as `.example.com`, and other programs know only the latter.
     let item = text.strip_prefix('*').filter(|rest| rest.starts_with('.')).unwrap_or(text);
     let is_address = item.parse::<IpAddr>().is_ok() || item.parse::<IpNet>().is_ok();

@@ -7,7 +7,7 @@ use super::overlay::PATCH;
 use crate::kubelet::flag_sets_field;
 use crate::schema::{self, FieldInfo};
 use crate::syntax::{misspelling_of, suggest};
-use crate::yaml::{Entry, Node};
+use crate::yaml::{MappingEntry, Node};
 
 /// What users of other tools write: the section, its keys, and what keelyard has for that purpose.
 const FROM_OTHER_TOOLS: &[(&str, &[&str], &str)] = &[
@@ -106,7 +106,7 @@ pub(super) struct Section<'a> {
     /// The mapping's path in the schema's notation, such as `pools[].disk`.
     pub path: String,
     pub known: &'a [&'static str],
-    pub entries: &'a [Entry],
+    pub entries: &'a [MappingEntry],
 }
 
 pub(super) struct Advice {
@@ -116,7 +116,7 @@ pub(super) struct Advice {
 }
 
 impl Section<'_> {
-    pub fn advise(&self, entry: &Entry) -> Advice {
+    pub fn advise(&self, entry: &MappingEntry) -> Advice {
         let key = &*entry.key;
         if let Some(fix) = syntax_fix(key).or_else(|| self.equivalent(key)) {
             return Advice { fix: fix.to_owned(), intended: None };
@@ -201,7 +201,8 @@ fn syntax_fix(key: &str) -> Option<&'static str> {
 
 /// Whether the value is a mapping with only fields that this section has.
 fn fits_section(section: &FieldInfo, value: &Node) -> bool {
-    let exists = |entry: &Entry| schema::fields().iter().any(|field| split(&field.path) == (&section.path, &entry.key));
+    let exists =
+        |entry: &MappingEntry| schema::fields().iter().any(|field| split(&field.path) == (&section.path, &entry.key));
     value.as_mapping().is_some_and(|entries| entries.iter().all(exists))
 }
 

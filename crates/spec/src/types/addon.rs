@@ -16,7 +16,7 @@ pub struct Addon {
     /// A file of Kubernetes objects, a directory of such files, or the URL of one file.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
-    pub manifest: Option<Locator>,
+    pub manifest: Option<AddonLocation>,
     /// A directory with a `kustomization.yaml`. Use it instead of `manifest`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kustomize: Option<PathBuf>,
@@ -71,7 +71,7 @@ pub struct Helm {
     /// The chart: a local directory or archive, its name in `repository`, an `oci://` address, or the URL of an
     /// archive.
     #[schemars(with = "String")]
-    pub chart: Locator,
+    pub chart: AddonLocation,
     /// The URL of the chart repository, or the `oci://` address under which a registry stores the chart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repository: Option<String>,
@@ -95,15 +95,15 @@ pub struct Helm {
 
 impl Helm {
     /// Where the chart is downloaded from, unless it is on this machine.
-    pub fn remote(&self) -> Option<Remote> {
-        let Locator::Remote(chart) = &self.chart else { return None };
+    pub fn remote(&self) -> Option<RemoteSource> {
+        let AddonLocation::Remote(chart) = &self.chart else { return None };
         let version = self.version.as_deref();
         Some(match &self.repository {
-            Some(repository) => Remote::in_repository(repository, chart, version),
+            Some(repository) => RemoteSource::in_repository(repository, chart, version),
             None if chart.starts_with(OCI_SCHEME) => {
-                Remote::Oci { address: chart.clone(), version: version.unwrap_or(ANY_VERSION).to_owned() }
+                RemoteSource::Oci { address: chart.clone(), version: version.unwrap_or(ANY_VERSION).to_owned() }
             }
-            None => Remote::File { url: chart.clone() },
+            None => RemoteSource::File { url: chart.clone() },
         })
     }
 }
@@ -114,37 +114,37 @@ const ANY_VERSION: &str = "*";
 /// Where a manifest or a chart is. It is stored as text, in which only a path starts with `/`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
-pub enum Locator {
+pub enum AddonLocation {
     /// An absolute path on this machine. An empty one is the placeholder for a value that the reader has refused.
     Path(PathBuf),
     /// A URL, or a chart's name in its repository.
     Remote(String),
 }
 
-impl Default for Locator {
+impl Default for AddonLocation {
     fn default() -> Self {
         Self::Path(PathBuf::new())
     }
 }
 
-impl From<String> for Locator {
+impl From<String> for AddonLocation {
     fn from(text: String) -> Self {
         if text.is_empty() || text.starts_with('/') { Self::Path(text.into()) } else { Self::Remote(text) }
     }
 }
 
-impl From<Locator> for String {
-    fn from(locator: Locator) -> Self {
+impl From<AddonLocation> for String {
+    fn from(locator: AddonLocation) -> Self {
         match locator {
-            Locator::Path(path) => path.to_string_lossy().into_owned(),
-            Locator::Remote(text) => text,
+            AddonLocation::Path(path) => path.to_string_lossy().into_owned(),
+            AddonLocation::Remote(text) => text,
         }
     }
 }
 
 /// One file that an add-on downloads. A `version` is exact or a range.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Remote {
+pub enum RemoteSource {
     /// A manifest or a chart's archive.
     File { url: String },
     /// A chart that a repository's `index.yaml` lists.
@@ -153,7 +153,7 @@ pub enum Remote {
     Oci { address: String, version: String },
 }
 
-impl Remote {
+impl RemoteSource {
     /// As in Helm, `repository` may also be the `oci://` address under which a registry stores the chart.
     pub fn in_repository(repository: &str, name: &str, version: Option<&str>) -> Self {
         let repository = repository.trim_end_matches('/');
@@ -182,7 +182,7 @@ impl Remote {
     }
 }
 
-impl fmt::Display for Remote {
+impl fmt::Display for RemoteSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(without_query(&self.source()))?;
         match self.requested_version() {
@@ -214,7 +214,7 @@ pub struct Pin {
 impl Pin {
     /// Whether the pin matches this request: it was created for the same range, or it has exactly the requested
     /// version.
-    pub fn fits(&self, remote: &Remote) -> bool {
+    pub fn matches(&self, remote: &RemoteSource) -> bool {
         let requested = remote.requested_version();
         let has_version = requested.is_some() && self.version.as_deref() == requested;
         self.source == remote.source() && (self.requested.as_deref() == requested || has_version)

@@ -4,7 +4,7 @@ use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Peer, PortRange, Protocol};
+use super::{FirewallPeer, PortRange, Protocol};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -29,7 +29,7 @@ pub struct Firewall {
     /// `false`.
     pub allow_all_in_cluster_traffic: bool,
     /// Additional rules that allow inbound traffic.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<FirewallRule>,
 }
 
 impl Firewall {
@@ -40,13 +40,13 @@ impl Firewall {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Rule {
+pub struct FirewallRule {
     /// A name that is shown as the reason for the rule. Default: `custom`.
     pub name: String,
     /// The source of the traffic: a pool, a role or an address range.
-    pub from: Peer,
+    pub from: FirewallPeer,
     /// The destination of the traffic: a pool or a role.
-    pub to: Peer,
+    pub to: FirewallPeer,
     /// The IP protocol. Default: `tcp`.
     pub protocol: Protocol,
     /// A port (`5432`) or a range (`8000-8010`). Required for protocols that have ports.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::syntax::Invalid;
+use crate::syntax::InvalidValue;
 
 /// Defines an enum that is written as a keyword. It is parsed case-insensitively, and also by its aliases.
 macro_rules! keywords {
@@ -36,13 +36,13 @@ macro_rules! keywords {
         }
 
         impl FromStr for $name {
-            type Err = Invalid;
+            type Err = InvalidValue;
 
-            fn from_str(text: &str) -> Result<Self, Invalid> {
+            fn from_str(text: &str) -> Result<Self, InvalidValue> {
                 $(if [$word $(, $alias)*].iter().any(|word| word.eq_ignore_ascii_case(text)) {
                     return Ok(Self::$variant);
                 })+
-                Err(Invalid::not_one_of(text, &[$($word),+]))
+                Err(InvalidValue::not_one_of(text, &[$($word),+]))
             }
         }
     };
@@ -54,7 +54,7 @@ keywords!(
 );
 keywords!(
     /// What a spec describes.
-    Kind { Cluster = "Cluster" }
+    SpecKind { Cluster = "Cluster" }
 );
 keywords!(
     /// A provider's name, without its settings.
@@ -82,7 +82,7 @@ keywords!(
 );
 keywords!(
     /// Where a bundle's binaries and images come from.
-    Source { Packages = "packages", Upstream = "upstream" }
+    BundleSource { Packages = "packages", Upstream = "upstream" }
 );
 keywords!(
     /// Who runs cluster DNS.
@@ -112,7 +112,7 @@ impl ProviderKind {
     }
 
     /// Whether workers are in scaling groups, and join by themselves.
-    pub fn has_groups(self) -> bool {
+    pub fn has_scaling_groups(self) -> bool {
         matches!(self, Self::Aws | Self::Gce)
     }
 }

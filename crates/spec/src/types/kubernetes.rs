@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Audit, Flags, Proxy, Source, Version};
+use super::{Audit, BundleSource, Flags, HttpProxySpec, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -17,7 +17,7 @@ pub struct Kubernetes {
     pub version: Version,
     /// Where binaries and images come from: `upstream` for the official releases, or `packages` for conda-forge and
     /// Debian packages. Default: `packages` for a `local` cluster on amd64, otherwise `upstream`.
-    pub source: Source,
+    pub source: BundleSource,
     /// Mirrors to download from, with `source: upstream`.
     pub mirrors: Mirrors,
     /// Whether the API aggregation layer is enabled. metrics-server needs it. Default: `true`.
@@ -54,7 +54,7 @@ pub struct Kubernetes {
     pub registries: BTreeMap<String, Registry>,
     /// The HTTP proxy that the nodes use for outbound connections. See [pools.md](pools.md#an-http-proxy).
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub proxy: Option<Proxy>,
+    pub proxy: Option<HttpProxySpec>,
     /// Whether to apply the CIS benchmark settings that [security.md](security.md#the-cis-benchmark) lists. Changing it
     /// restarts the control plane and every kubelet. Default: `true` for a new cluster, otherwise the last applied
     /// value.

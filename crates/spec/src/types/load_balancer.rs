@@ -8,7 +8,7 @@ use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::syntax::{self, Invalid};
+use crate::syntax::{self, InvalidValue};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LoadBalancer {
@@ -72,16 +72,16 @@ impl fmt::Display for AddressRange {
 }
 
 impl FromStr for AddressRange {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let Some((first, last)) = text.split_once('-') else {
             return syntax::address_or_range(text).map(Self::from);
         };
         match (first.trim().parse(), last.trim().parse()) {
             (Ok(first), Ok(last)) if first <= last => Ok(Self { first, last }),
-            (Ok(first), Ok(last)) => Err(Invalid::new(text, "runs backwards", format!("write {last}-{first}"))),
-            _ => Err(Invalid::new(
+            (Ok(first), Ok(last)) => Err(InvalidValue::new(text, "runs backwards", format!("write {last}-{first}"))),
+            _ => Err(InvalidValue::new(
                 text,
                 "is not a range of IPv4 addresses",
                 "write both ends in full, such as 192.0.2.200-192.0.2.220",

@@ -7,7 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::syntax::{self, Invalid};
+use crate::syntax::{self, InvalidValue};
 
 /// `Default` gives the settings of a cluster that was created before these fields existed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -30,13 +30,13 @@ impl Certificates {
 /// `Default` gives the setting of a cluster that was created before this field existed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Etcd {
+pub struct EtcdMaintenance {
     /// Whether the control-plane nodes defragment etcd automatically when it needs it, one member at a time. Default:
     /// `true` for a new cluster, otherwise the last applied value.
     pub auto_defragment: bool,
 }
 
-impl Etcd {
+impl EtcdMaintenance {
     pub fn is_default(&self) -> bool {
         *self == Self::default()
     }
@@ -70,15 +70,15 @@ impl fmt::Display for Lifetime {
 }
 
 impl FromStr for Lifetime {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let duration = syntax::parse_duration(text)?;
         if duration < Self::MIN {
-            return Err(Invalid::new(text, "leaves no time to renew a certificate", "write 2m or more"));
+            return Err(InvalidValue::new(text, "leaves no time to renew a certificate", "write 2m or more"));
         }
         if duration > Self::MAX {
-            return Err(Invalid::new(text, "is longer than a CA lasts", "write 3650d or less"));
+            return Err(InvalidValue::new(text, "is longer than a CA lasts", "write 3650d or less"));
         }
         Ok(Self(duration))
     }

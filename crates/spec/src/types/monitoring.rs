@@ -11,7 +11,7 @@ pub struct Monitoring {
     pub retention: String,
     /// A PersistentVolume for the samples. Without one, they are lost when Prometheus's pod is replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub storage: Option<Storage>,
+    pub storage: Option<MonitoringStorage>,
     /// Whether to run the blackbox exporter. With `false`, probes go to port 8080 of your own Service
     /// `blackbox-exporter` in the namespace `monitoring`. Default: `true`.
     pub blackbox_exporter: bool,
@@ -24,7 +24,7 @@ pub struct Monitoring {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Storage {
+pub struct MonitoringStorage {
     /// The volume's size in GiB. Default: `20`.
     #[serde(rename = "sizeGB")]
     pub size_gb: u32,

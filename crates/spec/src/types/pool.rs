@@ -71,7 +71,7 @@ pub struct Pool {
     pub cloud_labels: BTreeMap<String, String>,
     /// Clouds only. The boot disk. On OpenStack it is a volume, and without it servers boot from their flavor's disk.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub disk: Option<Disk>,
+    pub disk: Option<BootDiskSpec>,
     /// GCE only. Whether to hide the instance's identity and metadata from pods. Default: `true`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata_concealment: Option<bool>,
@@ -92,7 +92,7 @@ impl Pool {
     }
 
     /// The size that its scaling group should have: the current size, clamped to the allowed range.
-    pub fn size_from(&self, current: Option<u32>) -> u32 {
+    pub fn desired_size(&self, current: Option<u32>) -> u32 {
         let range = self.size_range();
         current.unwrap_or(self.count).clamp(*range.start(), *range.end())
     }
@@ -103,11 +103,11 @@ impl Pool {
     }
 
     /// The pool's nodes, in order.
-    pub fn nodes(&self) -> impl Iterator<Item = Node> + '_ {
+    pub fn nodes(&self) -> impl Iterator<Item = DesiredNode> + '_ {
         (1..=self.count).map(|number| {
             let host = self.hosts.get(number as usize - 1).cloned();
             let name = host.as_ref().map_or_else(|| format!("{}-{number}", self.name), |host| host.name.clone());
-            Node { name, pool: self.name.clone(), role: self.role, arch: self.arch, host }
+            DesiredNode { name, pool: self.name.clone(), role: self.role, arch: self.arch, host }
         })
     }
 
@@ -123,7 +123,7 @@ impl Pool {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Disk {
+pub struct BootDiskSpec {
     /// The volume type. Default: `gp3` on AWS, and the cloud's default on OpenStack. On GCE it is `pd-balanced`, or
     /// `hyperdisk-balanced` for a machine series that does not support Persistent Disk.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
@@ -166,7 +166,7 @@ pub struct Host {
 
 /// One node that a spec asks for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Node {
+pub struct DesiredNode {
     /// The Node's name.
     pub name: String,
     /// The name of the node's pool.

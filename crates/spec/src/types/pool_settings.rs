@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::syntax::Invalid;
+use crate::syntax::InvalidValue;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PoolFile {
@@ -30,15 +30,15 @@ impl fmt::Display for FileMode {
 }
 
 impl FromStr for FileMode {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let digits = text.strip_prefix("0o").unwrap_or(text);
         let has_right_form = (3..=4).contains(&digits.len()) && !digits.starts_with('+');
         let fix = "write three or four octal digits, as for chmod, such as \"0644\"";
         match u32::from_str_radix(digits, 8) {
             Ok(bits) if has_right_form => Ok(Self(bits)),
-            _ => Err(Invalid::new(text, "is not a file mode", fix)),
+            _ => Err(InvalidValue::new(text, "is not a file mode", fix)),
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::{ExtraArgs, Flags};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Program {
+pub enum CoreComponent {
     Etcd,
     ApiServer,
     ControllerManager,
@@ -11,7 +11,7 @@ pub enum Program {
     Kubelet,
 }
 
-impl Program {
+impl CoreComponent {
     pub const ALL: [Self; 5] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubelet];
 
     /// The name of the component's binary.
@@ -58,19 +58,19 @@ impl Program {
 }
 
 impl ExtraArgs {
-    pub fn of(&self, component: Program) -> &Flags {
+    pub fn of(&self, component: CoreComponent) -> &Flags {
         match component {
-            Program::Etcd => &self.etcd,
-            Program::ApiServer => &self.api_server,
-            Program::ControllerManager => &self.controller_manager,
-            Program::Scheduler => &self.scheduler,
-            Program::Kubelet => &self.kubelet,
+            CoreComponent::Etcd => &self.etcd,
+            CoreComponent::ApiServer => &self.api_server,
+            CoreComponent::ControllerManager => &self.controller_manager,
+            CoreComponent::Scheduler => &self.scheduler,
+            CoreComponent::Kubelet => &self.kubelet,
         }
     }
 
     pub(crate) fn has_list_flags(&self) -> bool {
         let has_some =
-            |component: Program| component.list_flags().iter().any(|name| self.of(component).contains_key(*name));
-        Program::ALL.into_iter().any(has_some)
+            |component: CoreComponent| component.list_flags().iter().any(|name| self.of(component).contains_key(*name));
+        CoreComponent::ALL.into_iter().any(has_some)
     }
 }

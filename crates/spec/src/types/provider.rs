@@ -10,7 +10,7 @@ use super::{ExtraPolicies, LocalPort, ManagedBy, ProviderKind, Role, ServiceAcco
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Provider {
+pub enum ProviderSpec {
     /// Nodes are containers on this machine.
     Local(LocalProvider),
     /// Nodes are existing machines, which keelyard reaches over SSH.
@@ -23,7 +23,7 @@ pub enum Provider {
     Openstack(OpenstackProvider),
 }
 
-impl Provider {
+impl ProviderSpec {
     /// Which provider this is.
     pub fn kind(&self) -> ProviderKind {
         match self {
@@ -67,7 +67,7 @@ pub struct LocalProvider {
     pub mtu: u32,
     /// Directories of this machine to mount in every node. Changing them restarts the nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub mounts: Vec<Mount>,
+    pub mounts: Vec<LocalMount>,
 }
 
 impl Default for LocalProvider {
@@ -78,7 +78,7 @@ impl Default for LocalProvider {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Mount {
+pub struct LocalMount {
     /// The directory on this machine. It must exist.
     pub from: PathBuf,
     /// The absolute path on the nodes, which a pod names in a `hostPath` volume.

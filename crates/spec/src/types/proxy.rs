@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Proxy {
+pub struct HttpProxySpec {
     /// The proxy's URL for `http://` requests. A `user:password@` in the URL is stored as a secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<String>,

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::syntax::Invalid;
+use crate::syntax::InvalidValue;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -80,18 +80,18 @@ impl fmt::Display for CountOrPercent {
 }
 
 impl FromStr for CountOrPercent {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let fix = "write a whole number of nodes, such as `3`, or a whole percentage up to 100, such as `25%`";
-        let refuse = |cause| Invalid::new(text, cause, fix);
+        let refuse = |cause| InvalidValue::new(text, cause, fix);
         let percentage = text.strip_suffix('%').map(str::trim_end);
         let digits = percentage.unwrap_or(text);
         // Tools that keep every number as a float write `3.0`.
         let digits = digits.strip_suffix(".0").unwrap_or(digits);
         let number: u32 = digits.parse().map_err(|_| refuse("is neither a count nor a percentage"))?;
         if digits.len() > 1 && digits.starts_with('0') {
-            return Err(Invalid::new(text, "starts with a zero, so it may be meant as octal", "remove the zero"));
+            return Err(InvalidValue::new(text, "starts with a zero, so it may be meant as octal", "remove the zero"));
         }
         match percentage {
             Some(_) if number > 100 => Err(refuse("is more than the whole pool")),

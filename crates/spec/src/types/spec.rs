@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Addon, ApiDns, ApiVersion, Backups, Certificates, Etcd, Firewall, Kind, Kubernetes, LocalPort, LocalStorage,
-    Location, Monitoring, Mount, Network, Node, Pool, Provider, Role, ServiceAccountRole,
+    Addon, ApiDns, ApiVersion, Backups, Certificates, DesiredNode, EtcdMaintenance, Firewall, Kubernetes, LocalMount,
+    LocalPort, LocalStorage, Location, Monitoring, Network, Pool, ProviderSpec, Role, ServiceAccountRole, SpecKind,
 };
 use crate::release::Release;
 
@@ -20,14 +20,14 @@ pub struct Spec {
     /// The version of this file's format. Default: `keelyard/v1`.
     pub api_version: ApiVersion,
     /// What this file describes. Default: `Cluster`.
-    pub kind: Kind,
+    pub kind: SpecKind,
     /// The cluster's name. It must be a lower-case DNS name, and may contain dots.
     pub name: String,
     /// Where keelyard stores the applied spec and the cluster's keys: a directory, `s3://bucket/prefix` or
     /// `gs://bucket/prefix`. Default: `$KEELYARD_STATE`, or else `~/.local/state/keelyard`.
     pub state: Location,
     /// Where the nodes run. Set exactly one provider. Default: `local`.
-    pub provider: Provider,
+    pub provider: ProviderSpec,
     /// Tags (or labels, on GCE) to put on every cloud resource.
     pub cloud_labels: BTreeMap<String, String>,
     /// Whether `keelyard delete` refuses to delete the cluster. Default: `false`.
@@ -58,12 +58,12 @@ pub struct Spec {
     pub certificates: Certificates,
     /// Automatic maintenance of etcd's database.
     #[serde(default)]
-    pub etcd: Etcd,
+    pub etcd: EtcdMaintenance,
 }
 
 impl Spec {
     /// Every node, in the order of the pools.
-    pub fn nodes(&self) -> Vec<Node> {
+    pub fn nodes(&self) -> Vec<DesiredNode> {
         self.pools.iter().flat_map(Pool::nodes).collect()
     }
 
@@ -74,7 +74,7 @@ impl Spec {
 
     /// The address of the metadata server, if this pool's nodes conceal it from their pods.
     pub fn concealed_metadata(&self, pool: &Pool) -> Option<Ipv4Addr> {
-        let Provider::Gce(gce) = &self.provider else { return None };
+        let ProviderSpec::Gce(gce) = &self.provider else { return None };
         (pool.metadata_concealment == Some(true)).then_some(gce.metadata_address)
     }
 
@@ -84,7 +84,7 @@ impl Spec {
     }
 
     /// How many nodes have this role.
-    pub fn count(&self, role: Role) -> u32 {
+    pub fn node_count(&self, role: Role) -> u32 {
         self.pools.iter().filter(|pool| pool.role == role).fold(0, |sum, pool| sum.saturating_add(pool.count))
     }
 
@@ -94,21 +94,21 @@ impl Spec {
     }
 
     /// The directories that local nodes share with this machine.
-    pub fn mounts(&self) -> &[Mount] {
-        if let Provider::Local(local) = &self.provider { &local.mounts } else { &[] }
+    pub fn mounts(&self) -> &[LocalMount] {
+        if let ProviderSpec::Local(local) = &self.provider { &local.mounts } else { &[] }
     }
 
     /// Whether add-ons get IAM roles through their service accounts.
     pub fn uses_irsa(&self) -> bool {
-        matches!(&self.provider, Provider::Aws(aws) if aws.irsa)
+        matches!(&self.provider, ProviderSpec::Aws(aws) if aws.irsa)
     }
 
     /// Whether kubelet logs in to the cloud's own registry, ECR or Artifact Registry, with its machine's identity.
     pub fn pulls_from_cloud_registry(&self) -> bool {
         match &self.provider {
-            Provider::Aws(aws) => aws.ecr,
-            Provider::Gce(gce) => gce.artifact_registry,
-            Provider::Local(_) | Provider::Hosts(_) | Provider::Openstack(_) => false,
+            ProviderSpec::Aws(aws) => aws.ecr,
+            ProviderSpec::Gce(gce) => gce.artifact_registry,
+            ProviderSpec::Local(_) | ProviderSpec::Hosts(_) | ProviderSpec::Openstack(_) => false,
         }
     }
 
@@ -116,7 +116,7 @@ impl Spec {
     pub fn backs_up_to_own_cloud(&self) -> bool {
         matches!(
             (&self.provider, &self.backups.to),
-            (Provider::Aws(_), Location::S3 { .. }) | (Provider::Gce(_), Location::Gs { .. })
+            (ProviderSpec::Aws(_), Location::S3 { .. }) | (ProviderSpec::Gce(_), Location::Gs { .. })
         )
     }
 
@@ -127,17 +127,17 @@ impl Spec {
 
     /// The IAM roles of the user's own workloads. Empty anywhere but on AWS.
     pub fn service_account_roles(&self) -> &[ServiceAccountRole] {
-        if let Provider::Aws(aws) = &self.provider { &aws.service_account_roles } else { &[] }
+        if let ProviderSpec::Aws(aws) = &self.provider { &aws.service_account_roles } else { &[] }
     }
 
     /// The virtual IP of the API, which the control-plane nodes share.
     pub fn api_vip(&self) -> Option<Ipv4Addr> {
-        if let Provider::Hosts(hosts) = &self.provider { hosts.api_vip } else { None }
+        if let ProviderSpec::Hosts(hosts) = &self.provider { hosts.api_vip } else { None }
     }
 
     /// The ports of this machine that are forwarded into a local cluster.
     pub fn local_ports(&self) -> &[LocalPort] {
-        if let Provider::Local(local) = &self.provider { &local.ports } else { &[] }
+        if let ProviderSpec::Local(local) = &self.provider { &local.ports } else { &[] }
     }
 
     /// The options of the built-in add-on, if the cluster has it.

@@ -12,7 +12,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{AddressRange, CountOrPercent, FileMode, Lifetime, Role, TaintEffect};
-use crate::syntax::{self, Invalid};
+use crate::syntax::{self, InvalidValue};
 
 /// Makes serde and the schema go through `Display` and `FromStr`.
 macro_rules! written_as_text {
@@ -41,7 +41,18 @@ macro_rules! written_as_text {
     )+};
 }
 
-written_as_text!(Version, Taint, PortRange, Peer, Location, Schedule, AddressRange, FileMode, Lifetime, CountOrPercent);
+written_as_text!(
+    Version,
+    Taint,
+    PortRange,
+    FirewallPeer,
+    Location,
+    Schedule,
+    AddressRange,
+    FileMode,
+    Lifetime,
+    CountOrPercent
+);
 
 /// A Kubernetes version. It is displayed without a `v`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -64,12 +75,12 @@ impl fmt::Display for Version {
 }
 
 impl FromStr for Version {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         match syntax::version_numbers(text).as_deref() {
             Some(&[major, minor, patch]) => Ok(Self { major, minor, patch }),
-            _ => Err(Invalid::new(text, "is not a version", "write three numbers, such as 1.34.3")),
+            _ => Err(InvalidValue::new(text, "is not a version", "write three numbers, such as 1.34.3")),
         }
     }
 }
@@ -91,11 +102,11 @@ impl fmt::Display for Taint {
 }
 
 impl FromStr for Taint {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let fix = "write key=value:NoSchedule; the other effects are PreferNoSchedule and NoExecute";
-        let (pair, effect) = text.rsplit_once(':').ok_or_else(|| Invalid::new(text, "names no effect", fix))?;
+        let (pair, effect) = text.rsplit_once(':').ok_or_else(|| InvalidValue::new(text, "names no effect", fix))?;
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         Ok(Self { key: syntax::label_key(key)?, value: syntax::label_value(value)?, effect: effect.parse()? })
     }
@@ -133,14 +144,14 @@ impl fmt::Display for PortRange {
 }
 
 impl FromStr for PortRange {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let (start, end) = text.split_once('-').unwrap_or((text, text));
         match (syntax::port(start.trim()), syntax::port(end.trim())) {
             (Ok(start), Ok(end)) if start <= end => Ok(Self { start, end }),
-            (Ok(start), Ok(end)) => Err(Invalid::new(text, "runs backwards", format!("write {end}-{start}"))),
-            _ => Err(Invalid::new(
+            (Ok(start), Ok(end)) => Err(InvalidValue::new(text, "runs backwards", format!("write {end}-{start}"))),
+            _ => Err(InvalidValue::new(
                 text,
                 "is not a port or a range of ports",
                 "write a number from 1 to 65535, or a range such as 8000-8010",
@@ -151,14 +162,14 @@ impl FromStr for PortRange {
 
 /// One end of a firewall rule.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Peer {
+pub enum FirewallPeer {
     Pool(String),
     Role(Role),
     /// An address range, which is allowed only in a rule's `from`.
     Cidr(Ipv4Net),
 }
 
-impl fmt::Display for Peer {
+impl fmt::Display for FirewallPeer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pool(name) => name.fmt(f),
@@ -168,10 +179,10 @@ impl fmt::Display for Peer {
     }
 }
 
-impl FromStr for Peer {
-    type Err = Invalid;
+impl FromStr for FirewallPeer {
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         if text.contains(['.', '/', ':']) {
             return syntax::address_or_range(text).map(Self::Cidr);
         }
@@ -182,7 +193,7 @@ impl FromStr for Peer {
 /// Where state or backups are stored. A prefix has no `/` at either end, and may be empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
-    Folder(PathBuf),
+    Directory(PathBuf),
     S3 { bucket: String, prefix: String },
     Gs { bucket: String, prefix: String },
 }
@@ -190,7 +201,7 @@ pub enum Location {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (scheme, bucket, prefix) = match self {
-            Self::Folder(path) => return path.display().fmt(f),
+            Self::Directory(path) => return path.display().fmt(f),
             Self::S3 { bucket, prefix } => ("s3", bucket, prefix),
             Self::Gs { bucket, prefix } => ("gs", bucket, prefix),
         };
@@ -199,12 +210,13 @@ impl fmt::Display for Location {
 }
 
 impl FromStr for Location {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let refuse = |cause| Invalid::new(text, cause, "write a directory, s3://bucket/prefix or gs://bucket/prefix");
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        let refuse =
+            |cause| InvalidValue::new(text, cause, "write a directory, s3://bucket/prefix or gs://bucket/prefix");
         let Some((scheme, rest)) = text.split_once("://") else {
-            return syntax::line(text).map(|path| Self::Folder(path.into()));
+            return syntax::line(text).map(|path| Self::Directory(path.into()));
         };
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         let bucket = bucket.to_owned();
@@ -243,13 +255,14 @@ impl fmt::Display for Schedule {
 }
 
 impl FromStr for Schedule {
-    type Err = Invalid;
+    type Err = InvalidValue;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         if text.eq_ignore_ascii_case("never") {
             return Ok(Self::Never);
         }
-        let with_never = |invalid: Invalid| Invalid { fix: format!("{}, or `never`", invalid.fix), ..invalid };
+        let with_never =
+            |invalid: InvalidValue| InvalidValue { fix: format!("{}, or `never`", invalid.fix), ..invalid };
         syntax::parse_duration(text).map(Self::Every).map_err(with_never)
     }
 }

@@ -2,7 +2,7 @@
 
 use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use super::limits::{Limits, format_size};
+use super::limits::{YamlLimits, format_size};
 use crate::{Report, SourceFile, Span};
 
 const BYTE_ORDER_MARK: char = '\u{FEFF}';
@@ -10,7 +10,7 @@ const BYTE_ORDER_MARK: char = '\u{FEFF}';
 /// Decodes UTF-8 or UTF-16, with or without a byte-order mark, and turns every line ending into `\n`.
 ///
 /// A caller need read no more than `limits.bytes + 1` bytes to have an oversized file refused.
-pub fn decode(name: &str, bytes: &[u8], limits: &Limits) -> Result<SourceFile, Report> {
+pub fn decode(name: &str, bytes: &[u8], limits: &YamlLimits) -> Result<SourceFile, Report> {
     let mut decoder = encoding_without_byte_order_mark(bytes).new_decoder();
     let capacity = match decoder.max_utf8_buffer_length_without_replacement(bytes.len()) {
         Some(capacity) if bytes.len() <= limits.bytes => capacity,
@@ -59,7 +59,7 @@ fn normalize_lines(mut text: String) -> String {
     text
 }
 
-fn too_large(name: &str, limits: &Limits) -> Report {
+fn too_large(name: &str, limits: &YamlLimits) -> Report {
     let mut report = Report::new();
     report
         .error(format!("{name} is larger than the limit of {}", format_size(limits.bytes)))

@@ -2,7 +2,7 @@
 
 /// Limits on a file, which bound the time and memory that reading it takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
+pub struct YamlLimits {
     /// The file's size.
     pub bytes: usize,
     /// How deep lists and mappings nest, also through aliases.
@@ -13,7 +13,7 @@ pub struct Limits {
     pub alias_bytes: usize,
 }
 
-impl Limits {
+impl YamlLimits {
     /// For a cluster spec.
     pub const SPEC: Self = Self { bytes: 4 << 20, depth: 64, nodes: 200_000, alias_bytes: 16 << 20 };
     /// For a file of Kubernetes objects, where CRDs are large and deep. As JSON, a key or value takes up to 350 bytes.

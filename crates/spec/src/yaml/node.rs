@@ -20,12 +20,12 @@ pub enum Value {
         plain: bool,
     },
     Sequence(Arc<[Node]>),
-    Mapping(Arc<[Entry]>),
+    Mapping(Arc<[MappingEntry]>),
 }
 
 /// One key of a mapping, with its value.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct MappingEntry {
     pub key: Arc<str>,
     pub key_span: Span,
     pub value: Node,
@@ -53,7 +53,7 @@ impl Node {
         }
     }
 
-    pub fn as_mapping(&self) -> Option<&[Entry]> {
+    pub fn as_mapping(&self) -> Option<&[MappingEntry]> {
         match &self.value {
             Value::Mapping(entries) => Some(entries),
             _ => None,
@@ -76,7 +76,7 @@ impl Node {
     /// The same value, as if `offset` more bytes stood before its file's text.
     pub(crate) fn shifted(&self, offset: usize) -> Self {
         let shift = |span: Span| Span { start: span.start + offset, end: span.end + offset };
-        let shift_entry = |entry: &Entry| Entry {
+        let shift_entry = |entry: &MappingEntry| MappingEntry {
             key_span: shift(entry.key_span),
             value: entry.value.shifted(offset),
             ..entry.clone()
@@ -98,12 +98,12 @@ impl Node {
             Value::Scalar { text, plain: true } => scalar::resolve(text).unwrap_or_else(|| (**text).into()),
             Value::Scalar { text, plain: false } => (**text).into(),
             Value::Sequence(items) => items.iter().map(Node::to_json).collect(),
-            Value::Mapping(entries) => entries.iter().map(Entry::to_json).collect(),
+            Value::Mapping(entries) => entries.iter().map(MappingEntry::to_json).collect(),
         }
     }
 }
 
-impl Entry {
+impl MappingEntry {
     pub(crate) fn to_json(&self) -> (String, serde_json::Value) {
         (self.json_key(), self.value.to_json())
     }

@@ -16,7 +16,7 @@ const NON_YAML_LINES: &[(&[&str], &str, &str)] = &[
 
 /// Reports the first line of an invalid file that is not YAML at all. The file's other errors only follow from that
 /// line.
-pub fn stray_line(file: &SourceFile) -> Option<Report> {
+pub fn find_non_yaml_line(file: &SourceFile) -> Option<Report> {
     let mut start = 0;
     for line in file.text().split('\n') {
         let known = NON_YAML_LINES.iter().find(|(prefixes, ..)| prefixes.iter().any(|prefix| line.starts_with(prefix)));

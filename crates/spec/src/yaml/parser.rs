@@ -8,7 +8,7 @@ use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 use serde::de::IgnoredAny;
 
 use super::limits::format_size;
-use super::{Entry, Limits, Node, Value};
+use super::{MappingEntry, Node, Value, YamlLimits};
 use crate::syntax::{is_invisible, quoted};
 use crate::{Report, SourceFile, Span};
 
@@ -17,18 +17,18 @@ const COMMENT_FIX: &str = "remove the comment, or start it with `#`";
 
 /// How a duplicate key in a mapping is handled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Repeats {
+pub enum DuplicateKeys {
     Refused,
     /// The duplicate is accepted if both values are the same.
-    IfAlike,
+    AllowedIfEqual,
     /// The last value wins, as in Helm and kubectl, with a warning if the values differ.
     LastWins,
 }
 
 /// Reads every document that is not empty. Aliases and merge keys are resolved; a key given twice is an error.
-pub fn parse(file: &SourceFile, limits: &Limits) -> Result<Vec<Node>, Report> {
+pub fn parse(file: &SourceFile, limits: &YamlLimits) -> Result<Vec<Node>, Report> {
     let mut report = Report::new();
-    let documents = parse_into(file, limits, Repeats::Refused, &mut report);
+    let documents = parse_into(file, limits, DuplicateKeys::Refused, &mut report);
     match documents {
         Some(documents) if !report.has_errors() => Ok(documents),
         _ => Err(report),
@@ -36,7 +36,12 @@ pub fn parse(file: &SourceFile, limits: &Limits) -> Result<Vec<Node>, Report> {
 }
 
 /// Like [`parse`], but still returns the documents after errors that leave their structure clear.
-pub fn parse_into(file: &SourceFile, limits: &Limits, repeats: Repeats, report: &mut Report) -> Option<Vec<Node>> {
+pub fn parse_into(
+    file: &SourceFile,
+    limits: &YamlLimits,
+    repeats: DuplicateKeys,
+    report: &mut Report,
+) -> Option<Vec<Node>> {
     let options = granit_parser::options! {
         emit_comments: false,
         flow_nesting_limit: limits.depth,
@@ -107,8 +112,8 @@ struct OpenCollection {
 /// Builds the tree. Its methods return `None` once reading cannot continue.
 struct TreeBuilder<'a> {
     file: &'a SourceFile,
-    limits: &'a Limits,
-    repeats: Repeats,
+    limits: &'a YamlLimits,
+    repeats: DuplicateKeys,
     report: &'a mut Report,
     open: Vec<OpenCollection>,
     anchors: HashMap<usize, (Value, ExpandedSize)>,
@@ -212,7 +217,7 @@ impl TreeBuilder<'_> {
             self.error("a second object starts here, in the same document", span, "put a line with `---` above it");
             return Value::Scalar { text: "".into(), plain: true };
         }
-        let mut entries: Vec<Entry> = Vec::with_capacity(pairs.len());
+        let mut entries: Vec<MappingEntry> = Vec::with_capacity(pairs.len());
         let mut seen = HashMap::with_capacity(pairs.len());
         let mut merges = Vec::new();
         for [key, value] in pairs {
@@ -226,7 +231,8 @@ impl TreeBuilder<'_> {
             if *plain && &**text == "<<" {
                 merges.extend(value.as_sequence().unwrap_or(std::slice::from_ref(value)));
             } else if !*plain || self.check_plain_key(text, key.span) {
-                let entry = Entry { key: text.clone(), key_span: key.span, value: value.clone(), plain_key: *plain };
+                let entry =
+                    MappingEntry { key: text.clone(), key_span: key.span, value: value.clone(), plain_key: *plain };
                 let position = *seen.entry(&**text).or_insert(entries.len());
                 match entries.get_mut(position) {
                     Some(first) => self.duplicate_key(first, entry),
@@ -254,15 +260,15 @@ impl TreeBuilder<'_> {
         false
     }
 
-    fn duplicate_key(&mut self, first: &mut Entry, again: Entry) {
-        let is_wrong = self.repeats == Repeats::Refused || first.value.to_json() != again.value.to_json();
+    fn duplicate_key(&mut self, first: &mut MappingEntry, again: MappingEntry) {
+        let is_wrong = self.repeats == DuplicateKeys::Refused || first.value.to_json() != again.value.to_json();
         let message = format!("duplicate key: {} is given twice", quoted(&again.key));
         let finding = match self.repeats {
             _ if !is_wrong => None,
             // Warnings must not fill the report, which would end the reading.
-            Repeats::LastWins if self.report.findings.len() >= Report::MAX_SHOWN => None,
-            Repeats::LastWins => Some(self.report.warning(message + ", and the last value counts")),
-            Repeats::Refused | Repeats::IfAlike => Some(self.report.error(message)),
+            DuplicateKeys::LastWins if self.report.findings.len() >= Report::MAX_SHOWN => None,
+            DuplicateKeys::LastWins => Some(self.report.warning(message + ", and the last value counts")),
+            DuplicateKeys::Refused | DuplicateKeys::AllowedIfEqual => Some(self.report.error(message)),
         };
         if let Some(finding) = finding {
             finding.label(self.file, again.key_span, "again here").label(self.file, first.key_span, "first here");
@@ -272,7 +278,7 @@ impl TreeBuilder<'_> {
     }
 
     /// A mapping's own keys win, then those of earlier sources.
-    fn merge(&mut self, entries: &mut Vec<Entry>, sources: &[&Node]) {
+    fn merge(&mut self, entries: &mut Vec<MappingEntry>, sources: &[&Node]) {
         let mut taken: HashSet<Arc<str>> = entries.iter().map(|entry| entry.key.clone()).collect();
         for source in sources {
             match source.as_mapping() {

@@ -1,4 +1,4 @@
-use keelyard_spec::{Addon, Locator, Remote, parse};
+use keelyard_spec::{Addon, AddonLocation, RemoteSource, parse};
 
 use crate::{assert_one_error, context, file, spec};
 
@@ -14,15 +14,19 @@ fn refused(addons: &str, expected_text: &str) -> String {
 #[test]
 fn a_chart_is_named_in_any_of_helms_ways() {
     let remote = |helm: &str| addon(&format!("helm: {{{helm}}}")).helm.unwrap().remote();
-    let in_registry = Some(Remote::Oci { address: "oci://r.test:5000/charts/shop".into(), version: "1.2.0".into() });
+    let in_registry =
+        Some(RemoteSource::Oci { address: "oci://r.test:5000/charts/shop".into(), version: "1.2.0".into() });
     assert_eq!(remote("chart: 'oci://r.test:5000/charts/shop', version: 1.2.0"), in_registry);
     assert_eq!(remote("chart: 'oci://r.test:5000/charts/shop:1.2.0'"), in_registry);
     assert_eq!(remote("repository: 'oci://r.test:5000/charts/', chart: shop, version: 1.2.0"), in_registry);
     assert_eq!(
         remote("repository: 'https://r.test/', chart: shop, version: 1.10"),
-        Some(Remote::Chart { repository: "https://r.test".into(), name: "shop".into(), version: "1.10".into() })
+        Some(RemoteSource::Chart { repository: "https://r.test".into(), name: "shop".into(), version: "1.10".into() })
     );
-    assert_eq!(remote("chart: 'https://r.test/a.tgz'"), Some(Remote::File { url: "https://r.test/a.tgz".into() }));
+    assert_eq!(
+        remote("chart: 'https://r.test/a.tgz'"),
+        Some(RemoteSource::File { url: "https://r.test/a.tgz".into() })
+    );
     assert_eq!(remote("chart: charts/shop"), None);
 }
 
@@ -31,8 +35,8 @@ fn a_manifest_is_a_path_or_a_url_and_has_a_namespace() {
     let url = "https://cdn.test/project@v1/install.yaml?ref=main";
     let remote = addon(&format!("manifest: '{url}', namespace: gitops"));
     assert_eq!(remote.target_namespace(), Some("gitops"));
-    assert_eq!(remote.manifest, Some(Locator::Remote(url.into())));
-    assert_eq!(addon("manifest: a.yaml").manifest, Some(Locator::Path("/specs/a.yaml".into())));
+    assert_eq!(remote.manifest, Some(AddonLocation::Remote(url.into())));
+    assert_eq!(addon("manifest: a.yaml").manifest, Some(AddonLocation::Path("/specs/a.yaml".into())));
     assert_eq!(addon("helm: {chart: c}, namespace: web"), addon("helm: {chart: c, namespace: web}"));
 }
 

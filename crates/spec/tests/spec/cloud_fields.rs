@@ -1,6 +1,6 @@
 //! The clouds' settings for identities, names and machines, and what the clouds would refuse in them.
 
-use keelyard_spec::{Parsed, Provider, Report, parse};
+use keelyard_spec::{Parsed, ProviderSpec, Report, parse};
 use serde_json::json;
 
 use crate::{assert_one_error, context, file, workers};
@@ -147,7 +147,7 @@ fn settings_on_gce_are_checked() {
 #[test]
 fn octavias_provider_is_chosen_by_shorthand_or_disabled() {
     let settings = |fields| {
-        let Provider::Openstack(cloud) = read(OPENSTACK, fields, SERVERS).unwrap().spec.provider else { panic!() };
+        let ProviderSpec::Openstack(cloud) = read(OPENSTACK, fields, SERVERS).unwrap().spec.provider else { panic!() };
         cloud.load_balancer
     };
     assert_eq!(settings("loadBalancer: OVN").provider.as_deref(), Some("ovn"));

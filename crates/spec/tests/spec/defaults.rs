@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use keelyard_spec::release::{Part, Release};
+use keelyard_spec::release::{CoreImage, Release};
 use keelyard_spec::*;
 use serde_json::json;
 
@@ -47,7 +47,7 @@ fn hosts_are_named_from_their_addresses() {
     );
     assert_eq!(names(&spec), ["vm", "host-192-0-2-2", "node.example.com", "my-alias", "host-2001-db8--1"]);
     assert_eq!((spec.firewall.enabled, spec.network.node_cidr), (false, None));
-    assert_eq!((spec.kubernetes.source, spec.kubernetes.version), (Source::Upstream, Version::new(1, 37, 3)));
+    assert_eq!((spec.kubernetes.source, spec.kubernetes.version), (BundleSource::Upstream, Version::new(1, 37, 3)));
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn clouds_have_machine_defaults() {
     let aws = spec(&format!("{AWS}{}", workers("arch: arm64, minCount: 4, maxCount: 9")));
     let pool = &aws.pools[1];
     assert_eq!((pool.count, pool.machine_type.as_deref()), (4, Some("t4g.medium")));
-    assert_eq!(pool.disk, Some(Disk { kind: Some("gp3".into()), size_gb: 30, iops: Some(3000) }));
+    assert_eq!(pool.disk, Some(BootDiskSpec { kind: Some("gp3".into()), size_gb: 30, iops: Some(3000) }));
     assert_eq!(aws.network.node_cidr.unwrap().to_string(), "10.0.0.0/16");
     assert_eq!(spec(GCE).pools[1].metadata_concealment, Some(true));
 }
@@ -71,13 +71,13 @@ fn some_defaults_follow_other_fields() {
 
 #[test]
 fn paths_start_from_the_right_directory() {
-    let context = Context { working_dir: "/cwd".into(), state_variable: Some("st".into()), ..context() };
+    let context = SpecContext { working_dir: "/cwd".into(), state_variable: Some("st".into()), ..context() };
     let state = |body| identify(&file(body), &context).unwrap().state.to_string();
     assert_eq!(state("pools: wrong"), "/cwd/st");
     assert_eq!(state("state: ./a/"), "/specs/a");
     assert_eq!(state("state: ~/a"), "/home/ada/a");
     assert_eq!(identify(&file("state: ftp://a\npools: wrong"), &context).unwrap_err().errors().count(), 2);
-    assert_one_error(parse(&file(""), &Context { home: None, ..crate::context() }, None), "KEELYARD_STATE");
+    assert_one_error(parse(&file(""), &SpecContext { home: None, ..crate::context() }, None), "KEELYARD_STATE");
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_resolved_spec_reads_back_the_same() {
         let spec = read(&text).unwrap_or_else(|report| panic!("{report}")).spec;
         let json = serde_json::to_string(&spec).unwrap();
         assert_eq!(serde_json::from_str::<Spec>(&json).unwrap(), spec);
-        let elsewhere = Context { arch: Arch::Amd64, ..Context::new("/other", "/home/bob") };
+        let elsewhere = SpecContext { arch: Arch::Amd64, ..SpecContext::new("/other", "/home/bob") };
         for written in [json, yaml::to_string(&spec).unwrap()] {
             assert_eq!(parse(&SourceFile::new("again", written), &elsewhere, Some(&spec)).unwrap().spec, spec);
         }
@@ -114,8 +114,8 @@ fn a_resolved_spec_reads_back_the_same() {
 #[test]
 fn images_follow_the_source_and_version() {
     let packages = spec("").release();
-    assert_eq!(packages.image(Part::ApiServer), "localhost/keelyard/kube-apiserver:v1.34.3");
-    assert_eq!(packages.image(Part::Etcd), "localhost/keelyard/etcd:3.5");
-    let etcd = |minor| Release::new(Source::Upstream, Version::new(1, minor, 0)).image(Part::Etcd);
+    assert_eq!(packages.image(CoreImage::ApiServer), "localhost/keelyard/kube-apiserver:v1.34.3");
+    assert_eq!(packages.image(CoreImage::Etcd), "localhost/keelyard/etcd:3.5");
+    let etcd = |minor| Release::new(BundleSource::Upstream, Version::new(1, minor, 0)).image(CoreImage::Etcd);
     assert_eq!([etcd(33), etcd(34)], ["registry.k8s.io/etcd:v3.5.31", "registry.k8s.io/etcd:v3.6.12"]);
 }

@@ -1,4 +1,4 @@
-use keelyard_spec::yaml::{self, Limits};
+use keelyard_spec::yaml::{self, YamlLimits};
 use keelyard_spec::{Report, SourceFile, Spec, identify, parse};
 use serde_json::json;
 
@@ -27,7 +27,7 @@ fn check(bytes: &[u8], previous: &Spec) {
         Ok(parsed) => parsed.spec,
         Err(report) => return assert_every_error_has_a_fix(&report),
     };
-    let file = yaml::decode("cluster.yaml", bytes, &Limits::SPEC).unwrap();
+    let file = yaml::decode("cluster.yaml", bytes, &YamlLimits::SPEC).unwrap();
     assert_eq!(identify(&file, &context()).unwrap().name, spec.name);
     assert_eq!(read(yaml::to_string(&spec).unwrap()).unwrap_or_else(|report| panic!("{report}")).spec, spec);
     assert_eq!(serde_json::from_value::<Spec>(json!(spec)).unwrap(), spec);
@@ -47,7 +47,7 @@ fn damaged_text_is_refused_or_reads_back() {
 #[test]
 fn odd_values_are_refused_or_read_back() {
     let previous = read(SAMPLES[0]).unwrap().spec;
-    let written = SAMPLES.map(|text| yaml::parse(&SourceFile::new("", text), &Limits::SPEC).unwrap()[0].to_json());
+    let written = SAMPLES.map(|text| yaml::parse(&SourceFile::new("", text), &YamlLimits::SPEC).unwrap()[0].to_json());
     let filled_in = SAMPLES.map(|text| json!(read(text).unwrap().spec));
     fuzz::run(200, fuzz::reshaped([written, filled_in].concat()), |value| {
         check(yaml::to_string(&value).unwrap().as_bytes(), &previous);

@@ -24,20 +24,20 @@ mod unknown_fields;
 mod versions;
 mod yaml_tree;
 
-use keelyard_spec::yaml::{Limits, decode};
-use keelyard_spec::{Arch, Context, Parsed, Report, SourceFile, Spec, parse};
+use keelyard_spec::yaml::{YamlLimits, decode};
+use keelyard_spec::{Arch, Parsed, Report, SourceFile, Spec, SpecContext, parse};
 
 const AWS: &str = "provider: {aws: {region: eu-west-1, zones: [eu-west-1a]}}\nfirewall: {sshAccess: 192.0.2.0/24}\n";
 const GCE: &str = "provider: {gce: {project: p, region: us-central1, zones: us-central1-a}}\n\
                    firewall: {sshAccess: 192.0.2.0/24}\n";
 const CONTROL: &str = "{name: control, role: control-plane}";
 
-fn context() -> Context {
-    Context { arch: Arch::Amd64, ..Context::new("/specs", "/home/ada") }
+fn context() -> SpecContext {
+    SpecContext { arch: Arch::Amd64, ..SpecContext::new("/specs", "/home/ada") }
 }
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Parsed, Report> {
-    parse(&decode("cluster.yaml", bytes.as_ref(), &Limits::SPEC)?, &context(), None)
+    parse(&decode("cluster.yaml", bytes.as_ref(), &YamlLimits::SPEC)?, &context(), None)
 }
 
 /// A file with a name and these lines.

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use keelyard_spec::{Mount, parse};
+use keelyard_spec::{LocalMount, parse};
 
 use crate::{assert_one_error, context, file, spec};
 
@@ -11,7 +11,10 @@ fn with_mounts(mounts: &str) -> String {
 #[test]
 fn paths_on_this_machine_start_from_the_specs_directory() {
     let read = spec(&format!("{}\nimages: [./shop.tar]", with_mounts("{from: ./src, path: /usr/src/app/}")));
-    assert_eq!(read.mounts(), [Mount { from: "/specs/src".into(), path: "/usr/src/app".into(), read_only: false }]);
+    assert_eq!(
+        read.mounts(),
+        [LocalMount { from: "/specs/src".into(), path: "/usr/src/app".into(), read_only: false }]
+    );
     assert_eq!(read.images, [Path::new("/specs/shop.tar")]);
 }
 

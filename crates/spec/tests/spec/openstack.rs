@@ -1,4 +1,4 @@
-use keelyard_spec::{Provider, parse};
+use keelyard_spec::{ProviderSpec, parse};
 
 use crate::{assert_one_error, context, file, spec};
 
@@ -18,7 +18,7 @@ fn a_boot_volume_is_made_only_when_asked_for() {
 #[test]
 fn without_managed_groups_servers_get_the_default_group() {
     let spec = spec(&body("managedSecurityGroups: false, securityGroups: {workers: mine}", ""));
-    let Provider::Openstack(cloud) = spec.provider else { panic!("another provider") };
+    let ProviderSpec::Openstack(cloud) = spec.provider else { panic!("another provider") };
     assert_eq!(cloud.security_groups.control_plane, ["default"]);
     assert_eq!(cloud.security_groups.workers, ["mine"]);
 }

@@ -1,4 +1,4 @@
-use keelyard_spec::{Context, Finding, Overlay, Parsed, Report, SourceFile, Spec, identify, parse};
+use keelyard_spec::{Finding, Overlay, Parsed, Report, SourceFile, Spec, SpecContext, identify, parse};
 use serde_json::json;
 
 use crate::{assert_one_error, context, file, spec};
@@ -6,12 +6,12 @@ use crate::{assert_one_error, context, file, spec};
 const POOLS: &str = "pools:\n- {name: control, role: control-plane}\n- {name: web, count: 1, labels: {a: b, c: d}}\n";
 
 /// The overlays are `1.yaml` in `/1`, `2.yaml` in `/2`, and so on.
-fn with(overlays: &[&str]) -> Context {
+fn with(overlays: &[&str]) -> SpecContext {
     let overlay = |(number, text): (u32, &&str)| Overlay {
         file: SourceFile::new(format!("{number}.yaml"), *text),
-        folder: format!("/{number}").into(),
+        directory: format!("/{number}").into(),
     };
-    Context { overlays: (1..).zip(overlays).map(overlay).collect(), ..context() }
+    SpecContext { overlays: (1..).zip(overlays).map(overlay).collect(), ..context() }
 }
 
 fn merge(base: &str, overlays: &[&str]) -> Result<Parsed, Report> {

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelyard_spec::{Source, fields, json_schema, release};
+use keelyard_spec::{BundleSource, fields, json_schema, release};
 use serde_json::{Value, json};
 
 use crate::read;
@@ -55,7 +55,7 @@ fn the_field_reference_is_current() {
         std::fs::write(path, &expected).unwrap();
     }
     assert!(std::fs::read_to_string(path).unwrap() == expected, "run this test with UPDATE_DOCS=1");
-    for &source in Source::ALL {
+    for &source in BundleSource::ALL {
         assert!(page.contains(&release::supported_range(source)), "the versions of {source} are out of date");
     }
 }

@@ -1,7 +1,7 @@
 //! The versions that a spec resolves to, and that a newer keelyard leaves those of an existing cluster alone.
 
-use keelyard_spec::release::{self, Part, Release};
-use keelyard_spec::{Arch, CiliumVersion, Context, Parsed, Report, Source, Spec, Version, parse};
+use keelyard_spec::release::{self, CoreImage, Release};
+use keelyard_spec::{Arch, BundleSource, CiliumVersion, Parsed, Report, Spec, SpecContext, Version, parse};
 
 use crate::{assert_one_error, context, file, spec};
 
@@ -14,8 +14,9 @@ fn with_cilium(kubernetes: &str, more: &str) -> String {
 }
 
 fn parts(version: Version) -> String {
-    let release = Release::new(Source::Upstream, version);
-    let tags = [Part::Etcd, Part::CoreDns, Part::Pause].map(|part| release.image(part).replace("registry.k8s.io/", ""));
+    let release = Release::new(BundleSource::Upstream, version);
+    let tags = [CoreImage::Etcd, CoreImage::CoreDns, CoreImage::Pause]
+        .map(|part| release.image(part).replace("registry.k8s.io/", ""));
     format!("{} {} {} {}", tags.join(" "), release.containerd, release.runc, release.cni_plugins)
 }
 
@@ -31,10 +32,10 @@ fn the_components_of_a_released_minor_never_change() {
         (36, "etcd:v3.6.12 coredns/coredns:v1.14.2 pause:3.10.1 2.3.4 1.4.3 1.9.1"),
         (37, "etcd:v3.7.3 coredns/coredns:v1.14.6 pause:3.10.2 2.3.6 1.4.3 1.9.1"),
     ];
-    assert_eq!(released.len(), release::known(Source::Upstream).len());
+    assert_eq!(released.len(), release::known(BundleSource::Upstream).len());
     for (minor, expected) in released {
         assert_eq!(parts(Version::new(1, minor, 0)), expected);
-        assert_eq!(parts(release::newest_patch(Source::Upstream, minor).unwrap()), expected);
+        assert_eq!(parts(release::newest_patch(BundleSource::Upstream, minor).unwrap()), expected);
     }
 }
 
@@ -50,16 +51,20 @@ fn a_cluster_keeps_its_patch_until_the_spec_names_another() {
 
 #[test]
 fn every_known_minor_has_an_end_of_life_after_that_of_the_one_before() {
-    let dates = release::known(Source::Upstream).iter().map(|version| release::end_of_life(version.minor).unwrap());
+    let dates =
+        release::known(BundleSource::Upstream).iter().map(|version| release::end_of_life(version.minor).unwrap());
     assert!(dates.is_sorted_by(|earlier, later| earlier < later));
 }
 
 #[test]
 fn a_local_cluster_on_arm64_takes_the_only_source_that_is_built_for_it() {
-    let arm64 = Context { arch: Arch::Arm64, ..context() };
+    let arm64 = SpecContext { arch: Arch::Arm64, ..context() };
     let kubernetes = parse(&file(""), &arm64, None).unwrap().spec.kubernetes;
-    assert_eq!((kubernetes.source, kubernetes.version), (Source::Upstream, release::newest(Source::Upstream)));
-    assert_eq!(spec("").kubernetes.source, Source::Packages);
+    assert_eq!(
+        (kubernetes.source, kubernetes.version),
+        (BundleSource::Upstream, release::newest(BundleSource::Upstream))
+    );
+    assert_eq!(spec("").kubernetes.source, BundleSource::Packages);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use keelyard_spec::yaml::{self, Limits, Node};
+use keelyard_spec::yaml::{self, Node, YamlLimits};
 use keelyard_spec::{Report, SourceFile};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{assert_one_error, read};
 
 fn parse(text: &str) -> Result<Vec<Node>, Report> {
-    yaml::parse(&SourceFile::new("m.yaml", text), &Limits::SPEC)
+    yaml::parse(&SourceFile::new("m.yaml", text), &YamlLimits::SPEC)
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn spans_are_in_bytes() {
 
 #[test]
 fn limits_are_named() {
-    assert_one_error(read(vec![b' '; Limits::SPEC.bytes + 1]), "limit of 4 MiB");
+    assert_one_error(read(vec![b' '; YamlLimits::SPEC.bytes + 1]), "limit of 4 MiB");
     assert_one_error(parse(&"[".repeat(100_000)), "limit of 64");
     assert_one_error(parse(&"- ".repeat(100_000)), "limit of 64");
     let chain = |count, copies| -> String {
@@ -88,7 +88,7 @@ proptest! {
     #[test]
     fn what_is_written_reads_back(value in any_json()) {
         let value = json!([value]);
-        let file = yaml::decode("m.yaml", yaml::to_string(&value)?.as_bytes(), &Limits::SPEC)?;
-        prop_assert_eq!(yaml::parse(&file, &Limits::SPEC)?[0].to_json(), value);
+        let file = yaml::decode("m.yaml", yaml::to_string(&value)?.as_bytes(), &YamlLimits::SPEC)?;
+        prop_assert_eq!(yaml::parse(&file, &YamlLimits::SPEC)?[0].to_json(), value);
     }
 }

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 
-use super::xml::Element;
+use super::xml::XmlElement;
 use crate::moto::Moto;
 use crate::mutex::lock;
 use crate::shell::sha256;
-use crate::web::{Reply, Request};
+use crate::web::{HttpReply, HttpRequest};
 
 /// The id of moto's account.
 pub const ACCOUNT: &str = "123456789012";
@@ -47,11 +47,11 @@ impl Account {
         })
     }
 
-    pub fn read(&self, service: &str, action: &str, parameters: &[(&str, &str)]) -> Result<Element> {
-        Element::parse(&lock(&self.moto).query(service, action, parameters)?)
+    pub fn read(&self, service: &str, action: &str, parameters: &[(&str, &str)]) -> Result<XmlElement> {
+        XmlElement::parse(&lock(&self.moto).query(service, action, parameters)?)
     }
 
-    pub fn forward(&self, request: &Request) -> Result<Reply> {
+    pub fn forward(&self, request: &HttpRequest) -> Result<HttpReply> {
         let reply = request.send(lock(&self.moto).url());
         if let Some(action) = request.parameter("Action") {
             self.count_write(&action);

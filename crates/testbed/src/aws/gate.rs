@@ -9,12 +9,12 @@ use super::account::{ACCOUNT, Account};
 use super::signature::RequestSignature;
 use crate::moto::Moto;
 use crate::mutex::lock;
-use crate::web::{Reply, Request};
+use crate::web::{HttpReply, HttpRequest};
 
-pub fn answer(account: &Account, request: &Request) -> Reply {
+pub fn answer(account: &Account, request: &HttpRequest) -> HttpReply {
     if request.method == "HEAD" && request.header("authorization").is_none() {
         // S3 reveals a bucket's region to anyone, even in a reply that denies access.
-        return Reply::new(403, "").with_header("x-amz-bucket-region", Moto::REGION);
+        return HttpReply::new(403, "").with_header("x-amz-bucket-region", Moto::REGION);
     }
     let (instance, service) = match signer(account, request) {
         Ok(signer) => signer,
@@ -24,15 +24,15 @@ pub fn answer(account: &Account, request: &Request) -> Reply {
         .unwrap_or_else(|error| forbidden("AccessDenied", &error))
 }
 
-fn forbidden(code: &str, cause: &anyhow::Error) -> Reply {
+fn forbidden(code: &str, cause: &anyhow::Error) -> HttpReply {
     eprintln!("AWS refuses a machine: {cause:#}");
     let message = quick_xml::escape::escape(format!("{cause:#}"));
     let error = format!("<Error><Type>Sender</Type><Code>{code}</Code><Message>{message}</Message></Error>");
-    Reply::new(403, format!("<ErrorResponse>{error}</ErrorResponse>"))
+    HttpReply::new(403, format!("<ErrorResponse>{error}</ErrorResponse>"))
 }
 
 /// The instance whose credentials signed the request, and the service that it was signed for.
-fn signer(account: &Account, request: &Request) -> Result<(String, String)> {
+fn signer(account: &Account, request: &HttpRequest) -> Result<(String, String)> {
     let claim = RequestSignature::of(request)?;
     let instances = Vec::from_iter(lock(&account.identities).keys().cloned());
     let instance = instances.into_iter().find(|id| account.credentials(id).key_id == claim.key_id);
@@ -45,7 +45,7 @@ fn signer(account: &Account, request: &Request) -> Result<(String, String)> {
     Ok((instance, service.clone()))
 }
 
-fn authorize_and_forward(account: &Account, request: &Request, instance: &str, service: &str) -> Result<Reply> {
+fn authorize_and_forward(account: &Account, request: &HttpRequest, instance: &str, service: &str) -> Result<HttpReply> {
     let role = account.role(instance)?;
     let action = format!("{service}:{}", action_of(request));
     if action == "sts:GetCallerIdentity" {
@@ -54,19 +54,19 @@ fn authorize_and_forward(account: &Account, request: &Request, instance: &str, s
              <UserId>AROASTANDIN:{instance}</UserId><Account>{ACCOUNT}</Account>"
         );
         let result = format!("<GetCallerIdentityResult>{result}</GetCallerIdentityResult>");
-        return Ok(Reply::new(200, format!("<GetCallerIdentityResponse>{result}</GetCallerIdentityResponse>")));
+        return Ok(HttpReply::new(200, format!("<GetCallerIdentityResponse>{result}</GetCallerIdentityResponse>")));
     }
     ensure!(is_allowed(account, &role, &action)?, "the role {role} may not {action}");
     account.forward(request)
 }
 
 /// The Query protocol names the action in a parameter, the JSON protocol in a header, and S3 not at all.
-fn action_of(request: &Request) -> String {
+fn action_of(request: &HttpRequest) -> String {
     let target = request.header("x-amz-target").and_then(|target| target.rsplit('.').next());
     request.parameter("Action").unwrap_or_else(|| target.unwrap_or_else(|| s3_action(request)).to_owned())
 }
 
-fn s3_action(request: &Request) -> &'static str {
+fn s3_action(request: &HttpRequest) -> &'static str {
     let has = |name| request.parameter(name).is_some();
     match request.method.as_str() {
         "GET" if has("list-type") => "ListBucket",

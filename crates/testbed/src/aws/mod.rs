@@ -12,16 +12,16 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use self::account::{Account, RoleCredentials};
-pub use self::xml::Element;
+pub use self::xml::XmlElement;
 use crate::cloud::{METADATA, Region, SERVICES};
 use crate::moto::Moto;
 use crate::mutex::lock;
-use crate::web::{self, Reply, Request, Server};
+use crate::web::{self, HttpReply, HttpRequest, HttpServer};
 
 pub struct Aws {
     account: Arc<Account>,
     /// The proxy through which the user reaches moto.
-    proxy: Server,
+    proxy: HttpServer,
 }
 
 impl Aws {
@@ -29,7 +29,7 @@ impl Aws {
     pub fn start(region: &Region) -> Result<Self> {
         let account = Arc::new(Account::start()?);
         let [for_user, for_machines, for_hops] = [(); 3].map(|()| account.clone());
-        let proxy = Server::start(move |request| for_user.forward(&request).ok())?;
+        let proxy = HttpServer::start(move |request| for_user.forward(&request).ok())?;
         region.serve(SERVICES, 80, web::router(move |request| Some(gate::answer(&for_machines, &request))))?;
         region.serve_with_hop_limit(METADATA, 80, metadata::router(account.clone()), move |instance| {
             lock(&for_hops.identities).get(&instance.id).map(|identity| identity.hop_limit)
@@ -46,19 +46,19 @@ impl Aws {
     }
 
     /// Calls `ec2`, `autoscaling`, `elasticloadbalancing` or `iam` as the user.
-    pub fn call(&self, service: &str, action: &str, parameters: &[(&str, &str)]) -> Result<Element> {
+    pub fn call(&self, service: &str, action: &str, parameters: &[(&str, &str)]) -> Result<XmlElement> {
         let reply = self.account.read(service, action, parameters);
         self.account.count_write(action);
         reply
     }
 
     /// A metadata service on loopback that serves this instance's credentials, as if they had been stolen.
-    pub fn credentials_server(&self, instance: &str) -> Result<Server> {
+    pub fn credentials_server(&self, instance: &str) -> Result<HttpServer> {
         let RoleCredentials { key_id, secret, token } = self.account.credentials(instance);
         let credentials =
             serde_json::json!({"AccessKeyId": key_id, "SecretAccessKey": secret, "Token": token}).to_string();
-        Server::start(move |request| {
-            Some(Reply::new(200, if request.path().ends_with("/role") { &credentials } else { "role" }))
+        HttpServer::start(move |request| {
+            Some(HttpReply::new(200, if request.path().ends_with("/role") { &credentials } else { "role" }))
         })
     }
 
@@ -73,7 +73,7 @@ impl Aws {
 
     /// The keys of the bucket's objects.
     pub fn objects(&self, bucket: &str) -> Result<Vec<String>> {
-        let listing = lock(&self.account.moto).send("s3", Request::new("GET", format!("/{bucket}?list-type=2")))?;
-        Ok(Element::parse(&listing.ok()?)?.texts("Contents/Key"))
+        let listing = lock(&self.account.moto).send("s3", HttpRequest::new("GET", format!("/{bucket}?list-type=2")))?;
+        Ok(XmlElement::parse(&listing.ok()?)?.texts("Contents/Key"))
     }
 }

@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::Ipv4Net;
 
 use super::account::{Account, InstanceIdentity};
-use super::xml::Element;
+use super::xml::XmlElement;
 use crate::cloud::{CloudView, HealthCheck, IngressPeer, IngressRule, Instance, LoadBalancer, Source};
 use crate::mutex::lock;
 
@@ -166,7 +166,7 @@ impl Reader {
         let check = HealthCheck { port: group.get("HealthCheckPort").parse().ok(), page };
 
         let health = self.account.read(ELB, "DescribeTargetHealth", &[("TargetGroupArn", arn)])?;
-        let target = |target: &Element| {
+        let target = |target: &XmlElement| {
             let instance = instances.iter().find(|instance| instance.id == target.get("Id"));
             let address = instance.map(|instance| instance.address).or(target.get("Id").parse().ok())?;
             Some(SocketAddrV4::new(address, target.get("Port").parse().or(group.get("Port").parse()).ok()?))

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::shell::sha256;
-use crate::web::Request;
+use crate::web::HttpRequest;
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -25,7 +25,7 @@ pub struct RequestSignature {
 }
 
 impl RequestSignature {
-    pub fn of(request: &Request) -> Result<Self> {
+    pub fn of(request: &HttpRequest) -> Result<Self> {
         let authorization = request.header("authorization");
         let field = |name: &str| {
             let value = match authorization {
@@ -54,7 +54,7 @@ impl RequestSignature {
         })
     }
 
-    pub fn verify(&self, request: &Request, secret: &str, now: Timestamp) -> Result<()> {
+    pub fn verify(&self, request: &HttpRequest, secret: &str, now: Timestamp) -> Result<()> {
         let signed =
             jiff::civil::DateTime::strptime("%Y%m%dT%H%M%SZ", &self.time)?.to_zoned(jiff::tz::TimeZone::UTC)?;
         ensure!(now.duration_since(signed.timestamp()).abs() <= SKEW, "the signature has expired");
@@ -67,7 +67,7 @@ impl RequestSignature {
         Ok(())
     }
 
-    fn canonical(&self, request: &Request) -> Result<String> {
+    fn canonical(&self, request: &HttpRequest) -> Result<String> {
         let encode = |text| utf8_percent_encode(&percent_decode_str(text).decode_utf8_lossy(), RESERVED).to_string();
         let pairs = request.target.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'));
         let pairs = pairs.filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
@@ -102,7 +102,7 @@ mod tests {
     #[test]
     fn only_the_exact_request_that_was_signed_passes() {
         let check = |target: &str, bound: &str, secret: &str, now: &str| {
-            let request = Request::new("GET", target).with_header("host", "sts.test").with_header("x-bound", bound);
+            let request = HttpRequest::new("GET", target).with_header("host", "sts.test").with_header("x-bound", bound);
             RequestSignature::of(&request)?.verify(&request, secret, now.parse()?)
         };
         let now = "2026-01-02T03:05:00Z";

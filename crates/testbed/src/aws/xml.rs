@@ -5,13 +5,13 @@ use quick_xml::Reader;
 use quick_xml::events::Event;
 
 #[derive(Debug, Default)]
-pub struct Element {
+pub struct XmlElement {
     name: String,
     pub text: String,
     children: Vec<Self>,
 }
 
-impl Element {
+impl XmlElement {
     pub fn parse(xml: &str) -> Result<Self> {
         let mut reader = Reader::from_str(xml);
         let mut open = Vec::<Self>::new();

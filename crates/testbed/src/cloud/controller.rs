@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use keelyard_kube::object::{holds, items, name, text};
-use keelyard_kube::{Access, Api, Kind, Scope};
+use keelyard_kube::object::{is_condition_true, items, name, text};
+use keelyard_kube::{Api, ApiClientConfig, Kind, ListScope};
 use keelyard_model::node_files::paths;
 use keelyard_model::ports;
 use keelyard_pki::Kubeconfig;
@@ -58,7 +58,7 @@ fn connect(shared: &Shared, attempt: usize) -> Option<Api> {
     let (address, config) = configs.get(attempt % configs.len().max(1))?;
     let server = format!("https://{address}:{}", ports::API_SERVER.port);
     let client = config.embedded_client()?;
-    let access = Access {
+    let access = ApiClientConfig {
         server: &server,
         ca_pem: config.embedded_ca()?,
         cert_pem: &client.cert,
@@ -66,15 +66,17 @@ fn connect(shared: &Shared, attempt: usize) -> Option<Api> {
         tls_server_name: None,
     };
     let api = Api::new(access).ok()?;
-    Some(api.with_retries_for(Duration::ZERO))
+    Some(api.with_retry_timeout(Duration::ZERO))
 }
 
 async fn reconcile_nodes(shared: &Shared, api: &Api) -> Result<()> {
-    let nodes = api.list(&Kind::NODE, &Scope::all()).await?;
+    let nodes = api.list(&Kind::NODE, &ListScope::all()).await?;
     let view = shared.view();
     let is_terminated = |node: &Value| {
         let id = text(&node["spec"]["providerID"]);
-        !id.is_empty() && !holds(node, "Ready") && view.instances.iter().all(|instance| instance.provider_id != id)
+        !id.is_empty()
+            && !is_condition_true(node, "Ready")
+            && view.instances.iter().all(|instance| instance.provider_id != id)
     };
     let pending: Vec<_> = nodes.iter().filter(|node| is_uninitialised(node) || is_terminated(node)).collect();
     if pending.is_empty() || !has_pod(api).await? {
@@ -83,7 +85,7 @@ async fn reconcile_nodes(shared: &Shared, api: &Api) -> Result<()> {
     for node in pending {
         match instance_of(&view, node) {
             Ok(Some(instance)) => initialise(api, node, instance).await?,
-            Ok(None) if is_terminated(node) => api.delete_exactly(node).await?,
+            Ok(None) if is_terminated(node) => api.delete_if_same_uid(node).await?,
             Ok(None) => {}
             Err(error) => shared.fault(format!("the cloud controller refuses Node {}: {error}", name(node))),
         }
@@ -96,7 +98,7 @@ fn is_uninitialised(node: &Value) -> bool {
 }
 
 async fn has_pod(api: &Api) -> Result<bool> {
-    let running = api.list(&Kind::POD, &Scope::namespace("kube-system").field("status.phase", "Running")).await?;
+    let running = api.list(&Kind::POD, &ListScope::namespace("kube-system").field("status.phase", "Running")).await?;
     Ok(running.iter().any(|pod| name(pod).contains("cloud-controller")))
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use keelyard_pki::{Authority, Profile};
+use keelyard_pki::{Authority, CertificateProfile};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 
 /// A TLS acceptor with a certificate for this name.
 pub fn acceptor(authority: &Authority, name: &str) -> Result<TlsAcceptor> {
-    let pair = authority.issue(&Profile::server(name, vec![name.into()], vec![]), jiff::Timestamp::now())?;
+    let pair = authority.issue(&CertificateProfile::server(name, vec![name.into()], vec![]), jiff::Timestamp::now())?;
     let cert = CertificateDer::from_pem_slice(pair.cert.as_bytes())?;
     let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())?;
     let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());

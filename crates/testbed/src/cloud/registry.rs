@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_kube::object::{items, text};
-use keelyard_kube::{Kind, Scope};
+use keelyard_kube::{Kind, ListScope};
 use keelyard_pki::Authority;
 use keelyard_spec::Arch;
 use serde_json::{Value, json};
@@ -120,7 +120,7 @@ fn commands(container: &Value) -> impl Iterator<Item = String> {
 impl Registry {
     async fn pods(&self) -> Result<Vec<Value>> {
         let api = lock(&self.shared.api).clone().context("the cluster's API has not answered yet")?;
-        api.list(&Kind::POD, &Scope::all()).await
+        api.list(&Kind::POD, &ListScope::all()).await
     }
 
     fn image(&self, commands: BTreeSet<String>) -> Result<String> {

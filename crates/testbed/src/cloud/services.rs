@@ -6,7 +6,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use anyhow::Result;
-use keelyard_kube::{Api, Kind, Node, Scope, node};
+use keelyard_kube::{Api, Kind, ListScope, Node, node};
 use serde_json::{Value, json};
 
 use super::shared::Shared;
@@ -19,9 +19,9 @@ const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
 const TCP: u8 = 6;
 
 pub async fn reconcile(shared: &Shared, api: &Api) -> Result<()> {
-    let mut services = api.list(&Kind::SERVICE, &Scope::all()).await?;
+    let mut services = api.list(&Kind::SERVICE, &ListScope::all()).await?;
     services.retain(|service| service["spec"]["type"] == "LoadBalancer");
-    let nodes: Vec<Node> = if services.is_empty() { Vec::new() } else { api.list_typed(&Scope::all()).await? };
+    let nodes: Vec<Node> = if services.is_empty() { Vec::new() } else { api.list_typed(&ListScope::all()).await? };
     let included = nodes.iter().filter(|object| !node::is_excluded_from_load_balancers(object));
     let addresses: Vec<_> = included.filter_map(node::internal_address).collect();
 

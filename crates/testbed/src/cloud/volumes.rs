@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use keelyard_kube::object::text;
-use keelyard_kube::{Api, Kind, Scope};
+use keelyard_kube::{Api, Kind, ListScope};
 use serde_json::{Value, json};
 
 use super::shared::Shared;
@@ -12,11 +12,11 @@ const LABEL: &str = "testbed.keelyard.io/stand-in";
 const DIRECTORY: &str = "/srv/stand-in-volumes";
 
 pub async fn reconcile(shared: &Shared, api: &Api) -> Result<()> {
-    let volumes = api.list(&Kind::PERSISTENT_VOLUME, &Scope::all().labels(LABEL)).await?;
+    let volumes = api.list(&Kind::PERSISTENT_VOLUME, &ListScope::all().labels(LABEL)).await?;
     for volume in volumes.iter().filter(|volume| volume["status"]["phase"] == "Released") {
         api.delete(&Kind::PERSISTENT_VOLUME, "", text(&volume["metadata"]["name"])).await?;
     }
-    for claim in api.list(&Kind::PERSISTENT_VOLUME_CLAIM, &Scope::all()).await? {
+    for claim in api.list(&Kind::PERSISTENT_VOLUME_CLAIM, &ListScope::all()).await? {
         let name = format!("pvc-{}", text(&claim["metadata"]["uid"]));
         let exists = volumes.iter().any(|volume| volume["metadata"]["name"] == name);
         let Some(node) = claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].as_str() else {

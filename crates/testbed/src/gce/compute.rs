@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::error::{ApiError, ApiResult};
 use super::paths::{kind_of, name_of, path_in, scope_of, url};
 use super::store::{Store, page, references};
-use crate::web::Request;
+use crate::web::HttpRequest;
 
 fn path_of(reference: &Value) -> String {
     path_in(text(reference)).unwrap_or_default()
@@ -78,7 +78,7 @@ fn google_provided(path: &str) -> ApiResult {
 }
 
 impl Store {
-    pub fn read(&mut self, verb: &str, path: &str, request: &Request) -> ApiResult {
+    pub fn read(&mut self, verb: &str, path: &str, request: &HttpRequest) -> ApiResult {
         // A managed group keeps trying to create its members.
         if verb == "listManagedInstances" && !self.last_attempts.is_empty() {
             self.fill_groups()?;
@@ -132,7 +132,7 @@ impl Store {
     }
 
     /// Handles a request that changes a resource, and returns that resource's path.
-    pub fn write(&mut self, verb: &str, path: &str, body: Value, request: &Request) -> Result<String, ApiError> {
+    pub fn write(&mut self, verb: &str, path: &str, body: Value, request: &HttpRequest) -> Result<String, ApiError> {
         let target = match verb {
             "insert" => format!("{path}/{}", text(&body["name"])),
             "delete" | "patch" | "update" => path.to_owned(),
@@ -271,7 +271,7 @@ impl Store {
         }
     }
 
-    fn change(&mut self, verb: &str, path: &str, mut body: Value, request: &Request) -> Result<(), ApiError> {
+    fn change(&mut self, verb: &str, path: &str, mut body: Value, request: &HttpRequest) -> Result<(), ApiError> {
         self.require_ready(path)?;
         // `deleteInstances` may name a member that could not be created yet.
         if verb != "deleteInstances" {

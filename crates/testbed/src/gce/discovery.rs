@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use regex_lite::Regex;
 use serde_json::{Map, Value};
 
-use crate::web::Request;
+use crate::web::HttpRequest;
 
 /// Each API, and the path under which the emulator serves it.
 const APIS: [(&str, &str); 5] = [
@@ -69,7 +69,7 @@ impl Discovery {
         APIS.into_iter().map(load).collect::<Result<_>>().map(Self)
     }
 
-    pub fn method(&self, request: &Request) -> Result<Method<'_>> {
+    pub fn method(&self, request: &HttpRequest) -> Result<Method<'_>> {
         let full = percent_encoding::percent_decode_str(request.path()).decode_utf8()?;
         let (api, path) =
             self.0.iter().find_map(|api| Some((api, full.strip_prefix(api.root)?))).context("no such API")?;
@@ -92,7 +92,7 @@ impl Method<'_> {
         self.description["id"].as_str().unwrap_or_default()
     }
 
-    pub fn check_request(&self, request: &Request, body: &Value) -> Result<()> {
+    pub fn check_request(&self, request: &HttpRequest, body: &Value) -> Result<()> {
         let parameters = &self.description["parameters"];
         let query = request.target.split_once('?').unwrap_or_default().1;
         for (name, _) in url::form_urlencoded::parse(query.as_bytes()) {

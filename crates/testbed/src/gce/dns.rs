@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::error::{ApiError, ApiResult};
 use super::store::page;
 use super::{DNS_DOMAIN, DNS_ZONE};
-use crate::web::Request;
+use crate::web::HttpRequest;
 
 #[derive(Default)]
 pub struct Dns {
@@ -22,7 +22,7 @@ fn key(record: &Value) -> String {
 
 impl Dns {
     /// Handles a request for the method with this id.
-    pub fn answer(&mut self, id: &str, path: &str, body: &Value, request: &Request) -> ApiResult {
+    pub fn answer(&mut self, id: &str, path: &str, body: &Value, request: &HttpRequest) -> ApiResult {
         if !path.split('/').any(|step| step == DNS_ZONE) {
             return Err(ApiError::missing(path));
         }

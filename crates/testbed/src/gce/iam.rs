@@ -9,7 +9,7 @@ use super::PROJECT;
 use super::error::{ApiError, ApiResult};
 use super::paths::name_of;
 use super::store::page;
-use crate::web::Request;
+use crate::web::HttpRequest;
 
 #[derive(Default)]
 pub struct Iam {
@@ -48,7 +48,7 @@ impl Iam {
         roles.any(|role| items(&role["includedPermissions"]).contains(&json!(permission)))
     }
 
-    pub fn answer(&mut self, verb: &str, path: &str, mut body: Value, request: &Request) -> ApiResult {
+    pub fn answer(&mut self, verb: &str, path: &str, mut body: Value, request: &HttpRequest) -> ApiResult {
         let path = path.split(':').next().unwrap_or(path).trim_end_matches("/iam");
         let path = &path.replace("projects/-/", &format!("projects/{PROJECT}/"));
         self.require_known(verb, path)?;
@@ -108,7 +108,7 @@ impl Iam {
         }
     }
 
-    fn list(&mut self, path: &str, request: &Request) -> ApiResult {
+    fn list(&mut self, path: &str, request: &HttpRequest) -> ApiResult {
         let is_accounts = name_of(path) == "serviceAccounts";
         let unlisted = if is_accounts { std::mem::take(&mut self.unlisted) } else { BTreeSet::new() };
         let shows_deleted = request.parameter("showDeleted").is_some_and(|value| value == "true");

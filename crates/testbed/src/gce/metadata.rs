@@ -17,7 +17,7 @@ use super::paths::attribute;
 use super::{MACHINES_TOKEN, PROJECT, Project};
 use crate::cloud::Instance;
 use crate::mutex::lock;
-use crate::web::Request;
+use crate::web::HttpRequest;
 
 const KEY_ID: &str = "only";
 
@@ -80,7 +80,8 @@ async fn answer(
             json!({"access_token": format!("{MACHINES_TOKEN}{email}"), "expires_in": 3600}).to_string()
         }
         "service-accounts/default/identity" => {
-            let audience = Request::new("GET", uri.to_string()).parameter("audience").ok_or(StatusCode::BAD_REQUEST)?;
+            let audience =
+                HttpRequest::new("GET", uri.to_string()).parameter("audience").ok_or(StatusCode::BAD_REQUEST)?;
             project.signer.sign(&Signer::claims(&caller, &audience)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?
         }
         _ => path

@@ -3,8 +3,8 @@
 //! Every request of keelyard's and every reply is checked against Google's discovery documents. It refuses to delete
 //! what is in use and to use what is not ready, and its operations end late.
 
-pub mod check;
 mod compute;
+pub mod concealment_check;
 mod discovery;
 mod dns;
 mod error;
@@ -33,7 +33,7 @@ pub use self::metadata::Signer;
 use self::paths::{kind_of, name_of, scope_of, url};
 use self::store::Store;
 use crate::mutex::lock;
-use crate::web::{Reply, Request, Server};
+use crate::web::{HttpReply, HttpRequest, HttpServer};
 
 pub const PROJECT: &str = "test-project";
 pub const REGION: &str = "us-central1";
@@ -53,7 +53,7 @@ const OPERATION_TIME: Duration = Duration::from_millis(60);
 /// When it is dropped, if a request or a reply did not fit its API.
 pub struct Gce {
     project: Arc<Project>,
-    server: Server,
+    server: HttpServer,
 }
 
 struct Project {
@@ -85,7 +85,7 @@ impl Gce {
         let project =
             Arc::new(Project { discovery: Discovery::load()?, signer: Signer::new()?, state: Mutex::default() });
         let served = project.clone();
-        Ok(Self { project, server: Server::start(move |request| Some(served.reply(&request)))? })
+        Ok(Self { project, server: HttpServer::start(move |request| Some(served.reply(&request)))? })
     }
 
     pub fn origin(&self) -> &str {
@@ -119,7 +119,7 @@ impl Gce {
 
     /// Calls any API as the owner, at a path such as `/iam/v1/projects/p/roles`.
     pub fn call_any(&self, method: &str, target: &str, body: &Value) -> Result<Value> {
-        let request = Request::new(method, target).with_header("authorization", &format!("Bearer {OWNERS_TOKEN}"));
+        let request = HttpRequest::new(method, target).with_header("authorization", &format!("Bearer {OWNERS_TOKEN}"));
         let reply = self.project.reply(&if body.is_null() { request } else { request.with_body(body.to_string()) });
         if method != "GET" && target.starts_with("/compute/") {
             std::thread::sleep(OPERATION_TIME);
@@ -184,7 +184,7 @@ impl Drop for Gce {
 }
 
 impl Project {
-    fn reply(&self, request: &Request) -> Reply {
+    fn reply(&self, request: &HttpRequest) -> HttpReply {
         let (status, body) = match self.answer(request) {
             Ok(body) => (200, body),
             Err(ApiError { status, reason, message }) => (
@@ -192,10 +192,10 @@ impl Project {
                 json!({"error": {"code": status, "message": message, "errors": [{"reason": reason, "message": message}]}}),
             ),
         };
-        Reply::new(status, body.to_string()).with_header("content-type", "application/json")
+        HttpReply::new(status, body.to_string()).with_header("content-type", "application/json")
     }
 
-    fn answer(&self, request: &Request) -> ApiResult {
+    fn answer(&self, request: &HttpRequest) -> ApiResult {
         let is_terraform = request.header("user-agent").is_some_and(|agent| agent.contains("erraform"));
         let violation = |error: anyhow::Error| {
             eprintln!("{} {}: {error}", request.method, request.target);
@@ -216,7 +216,7 @@ impl Project {
 }
 
 impl State {
-    fn answer(&mut self, method: &Method, body: Value, request: &Request) -> ApiResult {
+    fn answer(&mut self, method: &Method, body: Value, request: &HttpRequest) -> ApiResult {
         // A resource can be named by its id too.
         let name = name_of(&method.path);
         let by_id = name.parse::<u64>().ok().and_then(|_| self.compute.all.iter().find(|(_, item)| item["id"] == name));
@@ -253,7 +253,7 @@ impl State {
         self.users_permissions.as_ref().is_none_or(|held| held.contains(permission))
     }
 
-    fn authorize(&mut self, id: &str, path: &str, body: &Value, request: &Request) -> Result<(), ApiError> {
+    fn authorize(&mut self, id: &str, path: &str, body: &Value, request: &HttpRequest) -> Result<(), ApiError> {
         let token =
             request.header("authorization").and_then(|header| header.strip_prefix("Bearer ")).unwrap_or_default();
         let mut lacking = permissions::needed(id, body, self.compute.all.get(path));
@@ -272,7 +272,7 @@ impl State {
         }
     }
 
-    fn start_operation(&mut self, verb: &str, path: &str, body: Value, request: &Request) -> ApiResult {
+    fn start_operation(&mut self, verb: &str, path: &str, body: Value, request: &HttpRequest) -> ApiResult {
         let request_id = request.parameter("requestId");
         if let Some(earlier) = request_id.as_ref().and_then(|id| self.requests.get(id)) {
             return self.operation(earlier);

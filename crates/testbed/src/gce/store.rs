@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::error::{ApiError, ApiResult};
 use super::faults::{CreationError, InjectedFaults};
 use super::paths::{kind_of, name_of, path_in, scope_of, url};
-use crate::web::Request;
+use crate::web::HttpRequest;
 
 /// The kinds that Google provides, which users do not create.
 const GOOGLE_PROVIDED: [&str; 3] = ["machineTypes", "diskTypes", "images"];
@@ -118,7 +118,7 @@ impl Store {
     }
 
     /// One page of a collection, or of a kind in every scope.
-    pub fn list(&self, path: &str, request: &Request) -> ApiResult {
+    pub fn list(&self, path: &str, request: &HttpRequest) -> ApiResult {
         let kind = name_of(path);
         let is_aggregated = kind_of(path) == "aggregated";
         let filter = request.parameter("filter").unwrap_or_else(|| "name eq .*".into());
@@ -145,7 +145,7 @@ impl Store {
     }
 }
 
-pub fn page(field: &str, all: Vec<impl Borrow<Value>>, request: &Request) -> Value {
+pub fn page(field: &str, all: Vec<impl Borrow<Value>>, request: &HttpRequest) -> Value {
     let number = |name| request.parameter(name).and_then(|text| text.parse::<usize>().ok());
     let start = number("pageToken").unwrap_or(0);
     let size = number("maxResults").or(number("pageSize")).unwrap_or(500);

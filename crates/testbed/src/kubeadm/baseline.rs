@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use keelyard_bundle::Bundle;
 
 use super::Cluster;
-use crate::{Bed, Host, Setup, in_parallel};
+use crate::{Host, HostSetup, Testbed, in_parallel};
 
 /// Each time is measured from the moment that the hosts were powered on.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +22,7 @@ pub struct Timings {
 
 /// Creates a cluster on a bed of its own, times that, and removes it.
 pub fn baseline(bundle: &Bundle, control_plane: usize, workers: usize) -> Result<Timings> {
-    let bed = Bed::with(&vec![Setup { containerd: true, ..Setup::default() }; control_plane + workers])?;
+    let bed = Testbed::with(&vec![HostSetup { containerd: true, ..HostSetup::default() }; control_plane + workers])?;
     let cluster = Cluster::new(&bed, bundle, control_plane)?;
     cluster.install()?;
     in_parallel(&bed, Host::power_off)?;

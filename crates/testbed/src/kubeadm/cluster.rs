@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use keelyard_bundle::Bundle;
-use keelyard_spec::release::{Part, Release};
+use keelyard_spec::release::{CoreImage, Release};
 use serde_json::{Value, json};
 
 use super::{has_cgroup_v2, install, join};
@@ -137,7 +137,7 @@ fn stock_config(bundle: &Bundle, first: &Host, is_highly_available: bool) -> Vec
 /// Gives the bundle's images the names that kubeadm expects.
 fn rename_images(host: &Host, bundle: &Bundle) -> Result<()> {
     for expected in host.run(&format!("kubeadm config images list --config {CONFIG}"))?.lines() {
-        let part = Part::ALL.into_iter().find(|part| expected.contains(&format!("/{}:", part.name())));
+        let part = CoreImage::ALL.into_iter().find(|part| expected.contains(&format!("/{}:", part.name())));
         let image = bundle.image(part.with_context(|| format!("the bundle has nothing for {expected}"))?)?;
         host.run(&format!("ctr -n k8s.io images tag {} {expected}", image.reference))?;
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use keelyard_bundle::{Bundle, CNI_PLUGINS};
-use keelyard_spec::release::Part;
+use keelyard_spec::release::CoreImage;
 
 pub use self::baseline::{Timings, baseline};
 pub use self::cluster::Cluster;
@@ -36,7 +36,7 @@ pub fn install(host: &Host, bundle: &Bundle) -> Result<()> {
          restrict_oom_score_adj = true\ndisable_hugetlb_controller = true\n\
          [plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\n\
          runtime_type = 'io.containerd.runc.v2'\noptions.SystemdCgroup = {}\n",
-        bundle.image(Part::Pause)?.reference,
+        bundle.image(CoreImage::Pause)?.reference,
         has_cgroup_v2()
     );
     host.write("/etc/containerd/config.toml", &config)?;

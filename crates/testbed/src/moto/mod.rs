@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 
-use crate::web::{Reply, Request};
+use crate::web::{HttpReply, HttpRequest};
 
 /// An empty AWS account on a free loopback port. It stops when it is dropped, or when this process exits.
 pub struct Moto {
@@ -36,12 +36,12 @@ impl Moto {
 
     /// Changes the account's quotas, defaults or operator's policy. `account.py` lists the settings.
     pub fn set_account(&self, settings: &serde_json::Value) -> Result<()> {
-        Request::new("POST", "/account").with_body(settings.to_string()).send(&self.url)?.ok().map(drop)
+        HttpRequest::new("POST", "/account").with_body(settings.to_string()).send(&self.url)?.ok().map(drop)
     }
 
     /// Adds a newer image of every system.
     pub fn publish_images(&self) -> Result<()> {
-        Request::new("POST", "/publish-images").send(&self.url)?.ok().map(drop)
+        HttpRequest::new("POST", "/publish-images").send(&self.url)?.ok().map(drop)
     }
 
     /// Runs this Python code before moto starts, so that it can patch moto.
@@ -75,7 +75,7 @@ impl Moto {
     }
 
     /// Sends any request to a service, named as in a signature: `s3`, `sqs`, `elasticloadbalancing`.
-    pub fn send(&self, service: &str, request: Request) -> Result<Reply> {
+    pub fn send(&self, service: &str, request: HttpRequest) -> Result<HttpReply> {
         // moto checks no signature, but routes by its scope.
         let scope = format!("dummy/20250101/{}/{service}/aws4_request", Self::REGION);
         let signature = format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0");
@@ -93,12 +93,12 @@ impl Moto {
         };
         let mut form = url::form_urlencoded::Serializer::new(String::new());
         form.extend_pairs([("Action", action), ("Version", version)]).extend_pairs(parameters);
-        let request = Request::new("POST", "/").with_header("content-type", "application/x-www-form-urlencoded");
+        let request = HttpRequest::new("POST", "/").with_header("content-type", "application/x-www-form-urlencoded");
         self.send(service, request.with_body(form.finish()))?.ok().with_context(|| format!("{action} failed"))
     }
 
     pub fn create_bucket(&self, name: &str) -> Result<()> {
-        self.send("s3", Request::new("PUT", format!("/{name}")))?.ok().map(drop)
+        self.send("s3", HttpRequest::new("PUT", format!("/{name}")))?.ok().map(drop)
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::objects::BucketClient;
 use super::process::{Liveness, ProcessIdentity};
 use crate::state::files;
-use crate::state::lock::{self, Holder, LOCK_FILE, Locked};
+use crate::state::lock::{self, ClusterLocked, LOCK_FILE, LockHolder};
 
 /// How often to try for the lock while other commands win the race for it.
 const MAX_LOCK_ATTEMPTS: usize = 5;
@@ -20,7 +20,7 @@ const MAX_LOCK_ATTEMPTS: usize = 5;
 #[derive(Serialize, Deserialize)]
 struct LockRecord {
     #[serde(flatten)]
-    holder: Holder,
+    holder: LockHolder,
     process: Option<ProcessIdentity>,
     /// Distinguishes two locks that one process has acquired.
     #[serde(default)]
@@ -33,8 +33,12 @@ impl LockRecord {
     }
 
     fn into_locked_error(self, cluster: &str) -> anyhow::Error {
-        Locked { cluster: cluster.into(), is_running_here: self.liveness() == Liveness::Running, holder: self.holder }
-            .into()
+        ClusterLocked {
+            cluster: cluster.into(),
+            is_running_here: self.liveness() == Liveness::Running,
+            holder: self.holder,
+        }
+        .into()
     }
 }
 
@@ -44,7 +48,7 @@ pub(super) struct LockVersion(UpdateVersion);
 
 impl LockVersion {
     /// Returns `None` if another command won every attempt, and had released the lock again before the next.
-    pub async fn acquire(objects: &BucketClient, cluster: &str, holder: Holder) -> Result<Option<Self>> {
+    pub async fn acquire(objects: &BucketClient, cluster: &str, holder: LockHolder) -> Result<Option<Self>> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let ours =
             LockRecord { holder, process: ProcessIdentity::current(), serial: SERIAL.fetch_add(1, Ordering::Relaxed) };
@@ -80,7 +84,7 @@ impl LockVersion {
     }
 }
 
-pub(super) async fn break_lock(objects: &BucketClient, cluster: &str) -> Result<Option<Holder>> {
+pub(super) async fn break_lock(objects: &BucketClient, cluster: &str) -> Result<Option<LockHolder>> {
     let (version, Some(record)) = read_lock(objects, cluster).await? else { return Ok(None) };
     if record.liveness() == Liveness::Running {
         return Err(record.into_locked_error(cluster));

@@ -15,10 +15,10 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Mutex;
 
 use self::lock_object::LockVersion;
-pub use self::objects::Bucket;
 use self::objects::BucketClient;
+pub use self::objects::StateBucket;
 use super::backend::Backend;
-use super::lock::{Holder, Lock};
+use super::lock::{LockHolder, StateLock};
 
 /// How long a finished command may take to release its lock.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -31,7 +31,7 @@ pub(super) struct BucketBackend {
 }
 
 impl BucketBackend {
-    pub fn new(bucket: Box<dyn Bucket>) -> Result<Self> {
+    pub fn new(bucket: Box<dyn StateBucket>) -> Result<Self> {
         Ok(Self { objects: Arc::new(BucketClient::new(bucket)?), held_locks: Arc::default() })
     }
 
@@ -94,7 +94,7 @@ impl Backend for BucketBackend {
         self.objects.delete(cluster, file).await
     }
 
-    async fn lock(&self, cluster: &str, holder: Holder) -> Result<Lock> {
+    async fn lock(&self, cluster: &str, holder: LockHolder) -> Result<StateLock> {
         let mut held_locks = self.held_locks.lock().await;
         let Some(version) = LockVersion::acquire(&self.objects, cluster, holder).await? else {
             bail!("other commands keep taking the lock of cluster {cluster}; try again");
@@ -102,10 +102,10 @@ impl Backend for BucketBackend {
         held_locks.insert(cluster.to_owned(), version.clone());
         let held =
             BucketLockGuard { store: self.clone(), cluster: cluster.to_owned(), version, runtime: Handle::current() };
-        Ok(Lock { _release_on_drop: Box::new(held) })
+        Ok(StateLock { _release_on_drop: Box::new(held) })
     }
 
-    async fn unlock(&self, cluster: &str) -> Result<Option<Holder>> {
+    async fn unlock(&self, cluster: &str) -> Result<Option<LockHolder>> {
         lock_object::break_lock(&self.objects, cluster).await
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 /// A bucket and prefix in one cloud's object storage.
 #[async_trait]
-pub trait Bucket: Send + Sync {
+pub trait StateBucket: Send + Sync {
     /// The URL with the prefix, such as `s3://bucket/prefix`.
     fn url(&self) -> &str;
 
@@ -22,7 +22,7 @@ pub trait Bucket: Send + Sync {
 }
 
 pub(super) struct BucketClient {
-    bucket: Box<dyn Bucket>,
+    bucket: Box<dyn StateBucket>,
     prefix: Path,
     client: OnceCell<Arc<dyn ObjectStore>>,
 }
@@ -36,7 +36,7 @@ pub(super) struct StoredObject {
 const MAX_WRITE_ATTEMPTS: usize = 3;
 
 impl BucketClient {
-    pub fn new(bucket: Box<dyn Bucket>) -> Result<Self> {
+    pub fn new(bucket: Box<dyn StateBucket>) -> Result<Self> {
         let url = bucket.url();
         let prefix = Path::parse(url.splitn(4, '/').nth(3).unwrap_or_default())
             .map_err(|_| anyhow!("{url} cannot hold state; write its prefix without `//`, `.` and `..`"))?;

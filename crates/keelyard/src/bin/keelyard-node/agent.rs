@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use keelyard_node::services::agent::{self, Part};
+use keelyard_node::services::agent::{self, AgentPart};
 use keelyard_node::services::load_balancer::LoadBalancer;
 use keelyard_node::services::pod_network;
-use keelyard_node::services::storage::Storage;
+use keelyard_node::services::storage::LocalProvisioner;
 use keelyard_spec::{AddressRange, Ipv4Net};
 
 #[derive(clap::Args)]
@@ -50,24 +50,28 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    fn network(&self) -> Option<pod_network::Network> {
-        Some(pod_network::Network { pod_cidr: self.pod_cidr?, service_cidr: self.service_cidr?, port: self.port? })
+    fn network(&self) -> Option<pod_network::PodNetworkConfig> {
+        Some(pod_network::PodNetworkConfig {
+            pod_cidr: self.pod_cidr?,
+            service_cidr: self.service_cidr?,
+            port: self.port?,
+        })
     }
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     let node_name = &arguments.node_name;
-    let mut parts: Vec<Arc<dyn Part>> = Vec::new();
+    let mut parts: Vec<Arc<dyn AgentPart>> = Vec::new();
     if arguments.load_balancer {
         let ranges = arguments.load_balancer_addresses.clone();
         parts.push(Arc::new(LoadBalancer::new(node_name.clone(), ranges, arguments.load_balancer_table.clone())));
     }
     if let Some(network) = arguments.network() {
-        let options = pod_network::Options::new(node_name.clone(), network);
-        parts.push(Arc::new(pod_network::Options { policies: arguments.network_policies, ..options }));
+        let options = pod_network::PodNetworkOptions::new(node_name.clone(), network);
+        parts.push(Arc::new(pod_network::PodNetworkOptions { policies: arguments.network_policies, ..options }));
     }
     if let Some(root) = &arguments.volumes {
-        parts.push(Arc::new(Storage::new(node_name.clone(), root.clone())));
+        parts.push(Arc::new(LocalProvisioner::new(node_name.clone(), root.clone())));
     }
     agent::run(parts, arguments.api.as_deref(), arguments.metrics).await
 }

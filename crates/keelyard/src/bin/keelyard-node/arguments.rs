@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Parser;
-use keelyard_node::services::port_forwarder::Forward;
+use keelyard_node::services::port_forwarder::PortMapping;
 use keelyard_spec::Ipv4Net;
 
 use crate::help::Examples;
@@ -41,7 +41,7 @@ pub enum Command {
     /// Forward loopback ports of this machine to a local cluster's load balancers
     ForwardPorts {
         #[arg(value_name = "HOST:TO[:NAMESPACE/NAME]", required = true)]
-        ports: Vec<Forward>,
+        ports: Vec<PortMapping>,
         /// The directory that holds the nodes' disks
         #[arg(long, value_name = "DIRECTORY")]
         nodes: PathBuf,

@@ -25,7 +25,7 @@ pub async fn run(command: Command) -> Result<()> {
     let mut request = Vec::new();
     std::io::stdin().read_to_end(&mut request).context("cannot read the request")?;
     let registry = requested_registry(&request)?;
-    let environment = Environment::of_this_process();
+    let environment = Environment::from_process();
     let login = match command {
         Command::Ecr => ecr::login(&registry, &environment).await?,
         Command::ArtifactRegistry { metadata } => artifact_registry::login(metadata, &environment).await?,

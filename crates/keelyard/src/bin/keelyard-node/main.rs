@@ -45,7 +45,7 @@ fn main() -> ExitCode {
 
 async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Call => print_json(&tasks::answer(read_request()?).await?),
+        Command::Call => print_json(&tasks::handle_request(read_request()?).await?),
         Command::PrepareKubelet => {
             keelyard_node::prepare_kubelet()?;
             pod_network::restore_after_boot().await
@@ -70,7 +70,7 @@ async fn run(command: Command) -> Result<()> {
         Command::JoinService { config } => join::service::run(&config).await,
         Command::Join { ca, cluster, pool, endpoint } => {
             let ca = std::fs::read(&ca).with_context(|| format!("cannot read {}", ca.display()))?;
-            worker::run(worker::Client::new(&ca, &endpoint, &cluster, &pool).await?, Path::new(".")).await
+            worker::run(worker::JoinClient::new(&ca, &endpoint, &cluster, &pool).await?, Path::new(".")).await
         }
         Command::Reset { cluster } => tasks::reset(cluster.as_deref()).await,
         Command::Probe(probe) => probe::run(probe).await,

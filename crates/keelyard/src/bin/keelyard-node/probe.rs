@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
-use keelyard_node::services::probe::{self, Port, Target, Until};
+use keelyard_node::services::probe::{self, ProbePort, ProbeTarget, StopCondition};
 
 use crate::output::print_json;
 
@@ -20,7 +20,7 @@ pub enum Command {
         #[arg(long)]
         seconds: Option<u64>,
         /// Ports, such as 80 or 53/udp
-        ports: Vec<Port>,
+        ports: Vec<ProbePort>,
     },
     /// Connect to each target, and print the results as JSON
     Connect {
@@ -28,7 +28,7 @@ pub enum Command {
         #[arg(long, value_name = "MILLISECONDS", default_value_t = 1000)]
         timeout_ms: u64,
         /// Targets, such as 192.0.2.1:80 or 192.0.2.1:53/udp
-        targets: Vec<Target>,
+        targets: Vec<ProbeTarget>,
     },
     /// Send data to a listener of `probe listen`, and check its echo
     Transfer {
@@ -64,8 +64,8 @@ pub async fn run(command: Command) -> Result<()> {
             let listening = probe::listen(address, &ports).await?;
             print_json(&listening)?;
             let until = match seconds {
-                Some(seconds) => Until::Elapsed(Duration::from_secs(seconds)),
-                None => Until::StdinCloses,
+                Some(seconds) => StopCondition::Elapsed(Duration::from_secs(seconds)),
+                None => StopCondition::StdinCloses,
             };
             listening.serve(until).await
         }

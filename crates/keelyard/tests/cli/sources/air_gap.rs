@@ -3,7 +3,7 @@ use flate2::write::GzEncoder;
 use keelyard_bundle::{CNI_PLUGINS, Cache, RUNTIME_FILES};
 use keelyard_spec::Arch;
 use keelyard_testbed::charts::{ChartRegistry, ChartRepository};
-use keelyard_testbed::web::{Reply, Server};
+use keelyard_testbed::web::{HttpReply, HttpServer};
 use serde_json::json;
 
 use super::{config_map, real_helm};
@@ -24,8 +24,8 @@ fn release_archive() -> Vec<u8> {
 }
 
 /// A mirror of source `upstream` with a small fake of every file and image, so that an export is small.
-fn mirror(sandbox: &Sandbox) -> Server {
-    let sha256 = |bytes: &[u8]| Cache::outside(&sandbox.write("hashed", bytes).path("hashed")).unwrap().sha256;
+fn mirror(sandbox: &Sandbox) -> HttpServer {
+    let sha256 = |bytes: &[u8]| Cache::external_blob(&sandbox.write("hashed", bytes).path("hashed")).unwrap().sha256;
     let archive = release_archive();
     let checksum = sha256(&archive);
     let config = json!({"os": "linux", "architecture": "amd64"}).to_string();
@@ -35,12 +35,12 @@ fn mirror(sandbox: &Sandbox) -> Server {
         "config": {"mediaType": "application/vnd.oci.image.config.v1+json", "digest": digest, "size": config.len()},
         "layers": [],
     });
-    let server = Server::start(move |request| {
+    let server = HttpServer::start(move |request| {
         Some(match request.path() {
-            path if path.contains("/manifests/") => Reply::new(200, manifest.to_string()),
-            path if path.contains("/blobs/") => Reply::new(200, config.clone()),
-            path if path.contains(".sha256") => Reply::new(200, checksum.clone()),
-            _ => Reply::new(200, archive.clone()),
+            path if path.contains("/manifests/") => HttpReply::new(200, manifest.to_string()),
+            path if path.contains("/blobs/") => HttpReply::new(200, config.clone()),
+            path if path.contains(".sha256") => HttpReply::new(200, checksum.clone()),
+            _ => HttpReply::new(200, archive.clone()),
         })
     });
     server.unwrap()

@@ -2,7 +2,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::mpsc;
 
 use keelyard_testbed::charts::{ChartRegistry, ChartRepository, LOGIN, helm};
-use keelyard_testbed::web::{Reply, Server};
+use keelyard_testbed::web::{HttpReply, HttpServer};
 use serde_json::json;
 
 use super::config_map;
@@ -29,9 +29,9 @@ fn a_credentials_file_opens_a_private_manifest_and_is_written_nowhere() {
 #[test]
 fn a_repositorys_login_does_not_go_to_the_server_of_its_archives() {
     let (sender, had_login) = mpsc::channel();
-    let archives = Server::start(move |request| {
+    let archives = HttpServer::start(move |request| {
         sender.send(request.header("authorization").is_some()).ok()?;
-        Some(Reply::new(404, ""))
+        Some(HttpReply::new(404, ""))
     });
     let archives = archives.unwrap();
     let repository = ChartRepository::start_private().unwrap();

@@ -1,6 +1,6 @@
 use std::os::unix::fs::PermissionsExt;
 
-use keelyard_lifecycle::record::Record;
+use keelyard_lifecycle::record::ClusterRecord;
 use keelyard_testbed::charts::ChartRepository;
 use serde_json::json;
 
@@ -21,7 +21,7 @@ fn a_manifest_is_pinned_by_its_digest_and_then_needs_no_server() {
     let (sandbox, mut server) = pinned();
     let content = sandbox.write("copy", config_map("app", "first")).path("copy");
     let lock = sandbox.lock_text();
-    assert!(lock.contains(&keelyard_bundle::Cache::outside(&content).unwrap().sha256), "{lock}");
+    assert!(lock.contains(&keelyard_bundle::Cache::external_blob(&content).unwrap().sha256), "{lock}");
     server.stop();
     assert_eq!(sandbox.words(""), ["first"]);
     assert_eq!(sandbox.lock_text(), lock);
@@ -77,9 +77,9 @@ fn a_damaged_copy_in_the_cache_is_downloaded_again() {
 async fn the_stored_spec_needs_neither_the_lock_file_nor_the_server() {
     let (sandbox, server) = pinned();
     let spec = serde_json::from_value(sandbox.run("render spec -o json").json()).unwrap();
-    let state = keelyard_engine::Store::open(sandbox.path("state")).unwrap().cluster("demo").unwrap();
+    let state = keelyard_engine::StateStore::open(sandbox.path("state")).unwrap().cluster("demo").unwrap();
     let lock = state.lock("test").await.unwrap();
-    state.write(&Record::new(&spec).unwrap()).await.unwrap();
+    state.write(&ClusterRecord::new(&spec).unwrap()).await.unwrap();
     drop(lock);
 
     server.put("app.yaml", config_map("app", "second")).unwrap();

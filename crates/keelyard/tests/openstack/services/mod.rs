@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use keelyard_testbed::web::Request;
+use keelyard_testbed::web::HttpRequest;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -80,7 +80,7 @@ impl Login {
             "identity": {"methods": ["password"], "password": {"user": user}},
             "scope": {"project": {"name": auth["project_name"], "domain": domain}},
         }});
-        let request = Request::new("POST", "/auth/tokens").with_header("content-type", "application/json");
+        let request = HttpRequest::new("POST", "/auth/tokens").with_header("content-type", "application/json");
         let reply = request.with_body(body.to_string()).send(KEYSTONE).unwrap();
         let token = reply.headers["x-subject-token"].to_str().unwrap().to_owned();
         let body: Value = serde_json::from_slice(&reply.body).unwrap();
@@ -88,7 +88,7 @@ impl Login {
     }
 
     pub fn try_call(&self, method: &str, service: &str, path: &str, body: Value) -> anyhow::Result<Value> {
-        let mut request = Request::new(method, format!("/{path}")).with_header("x-auth-token", &self.token);
+        let mut request = HttpRequest::new(method, format!("/{path}")).with_header("x-auth-token", &self.token);
         request =
             request.with_header("openstack-api-version", "compute 2.46").with_header("accept", "application/json");
         if !body.is_null() {

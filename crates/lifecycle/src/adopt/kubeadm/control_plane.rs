@@ -6,10 +6,10 @@ use ipnet::Ipv4Net;
 use keelyard_kube::node;
 use keelyard_kube::object::text;
 use keelyard_model::node_files::paths::{self, pki};
-use keelyard_model::node_files::{Component, etcd_peer_url};
+use keelyard_model::node_files::{ControlPlaneComponent, etcd_peer_url};
 use keelyard_pki::Certificate;
 use keelyard_spec::release::Release;
-use keelyard_spec::{Cni, Dns, KubeProxy, Network, Source, Version};
+use keelyard_spec::{BundleSource, Cni, Dns, KubeProxy, Network, Version};
 
 use super::{Analysis, files, flags};
 use crate::adopt::host::InspectedHost;
@@ -19,7 +19,7 @@ pub fn analyze(analysis: &mut Analysis) {
     let hosts = analysis.control_plane();
     let Some(first) = hosts.first() else { return };
     let version = version(analysis, first);
-    for component in Component::ALL {
+    for component in ControlPlaneComponent::ALL {
         let program = component.program();
         let mut added = Vec::new();
         for host in &hosts {
@@ -39,7 +39,7 @@ pub fn analyze(analysis: &mut Analysis) {
 }
 
 fn version(analysis: &mut Analysis, first: &InspectedHost) -> Option<Version> {
-    let version = first.manifest(Component::ApiServer)?.version()?;
+    let version = first.manifest(ControlPlaneComponent::ApiServer)?.version()?;
     analysis.set("kubernetes.version", version);
     let objects = analysis.objects;
     for object in &objects.nodes {
@@ -53,7 +53,7 @@ fn version(analysis: &mut Analysis, first: &InspectedHost) -> Option<Version> {
     }
     let repository = text(&objects.cluster_configuration["imageRepository"]);
     let kubernetes = &analysis.spec.kubernetes;
-    let downloads_official_images = kubernetes.source == Source::Upstream && kubernetes.mirrors.images.is_none();
+    let downloads_official_images = kubernetes.source == BundleSource::Upstream && kubernetes.mirrors.images.is_none();
     if downloads_official_images && !["", "registry.k8s.io"].contains(&repository) {
         analysis.warn(format!(
             "the cluster's images come from {repository}, and keelyard takes the official ones; to fetch those from a \
@@ -66,7 +66,7 @@ fn version(analysis: &mut Analysis, first: &InspectedHost) -> Option<Version> {
 fn check_pod(
     analysis: &mut Analysis,
     host: &InspectedHost,
-    component: Component,
+    component: ControlPlaneComponent,
     manifest: &StaticPodManifest,
     version: Option<Version>,
 ) {
@@ -75,7 +75,7 @@ fn check_pod(
     let image = &manifest.image;
     match (manifest.version(), version) {
         (None, _) => analysis.problem(format!("{name}: the tag of the image {image} is not a version; give it one")),
-        (Some(found), Some(version)) if component == Component::Etcd => {
+        (Some(found), Some(version)) if component == ControlPlaneComponent::Etcd => {
             let own = Release::new(analysis.spec.kubernetes.source, version).etcd;
             if (found.major, found.minor) != (own.major, own.minor) {
                 analysis.problem(format!(
@@ -99,7 +99,7 @@ fn check_pod(
         let fix = if is_proxy { "; set kubernetes.proxy" } else { "" };
         analysis.warn(format!("{program} loses its environment variable {variable}{fix}"));
     }
-    if component == Component::Etcd {
+    if component == ControlPlaneComponent::Etcd {
         check_etcd_member(analysis, host, manifest);
     }
 }
@@ -128,8 +128,8 @@ fn network(analysis: &mut Analysis, first: &InspectedHost) {
 
     let flag = |component, name: &str| Some(first.manifest(component)?.flag(name)?.to_owned());
     let ranges = [
-        ("network.serviceCIDR", flag(Component::ApiServer, "service-cluster-ip-range")),
-        ("network.podCIDR", flag(Component::ControllerManager, "cluster-cidr")),
+        ("network.serviceCIDR", flag(ControlPlaneComponent::ApiServer, "service-cluster-ip-range")),
+        ("network.podCIDR", flag(ControlPlaneComponent::ControllerManager, "cluster-cidr")),
     ];
     for (field, range) in ranges {
         let Some(range) = range else { continue };
@@ -140,8 +140,8 @@ fn network(analysis: &mut Analysis, first: &InspectedHost) {
             )),
         }
     }
-    let mask_size = flag(Component::ControllerManager, "node-cidr-mask-size-ipv4")
-        .or_else(|| flag(Component::ControllerManager, "node-cidr-mask-size"));
+    let mask_size = flag(ControlPlaneComponent::ControllerManager, "node-cidr-mask-size-ipv4")
+        .or_else(|| flag(ControlPlaneComponent::ControllerManager, "node-cidr-mask-size"));
     let mask_size = mask_size.and_then(|size| size.parse().ok()).unwrap_or(Network::DEFAULT_MASK_SIZE);
     if mask_size != analysis.spec.network.mask_size() {
         analysis.set("network.podCIDRMaskSize", mask_size);
@@ -191,7 +191,7 @@ fn implied_names(host: &InspectedHost) -> Vec<String> {
     let usual = ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "localhost", "127.0.0.1"];
     let mut names = Vec::from(usual.map(str::to_owned));
     names.extend([in_domain, host.node_name()]);
-    if let Some(manifest) = host.manifest(Component::ApiServer) {
+    if let Some(manifest) = host.manifest(ControlPlaneComponent::ApiServer) {
         let services = manifest.flag("service-cluster-ip-range").and_then(|range| range.parse::<Ipv4Net>().ok());
         names.extend(services.and_then(|range| range.hosts().next()).map(|first| first.to_string()));
         names.extend(manifest.flag("advertise-address").map(str::to_owned));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use keelyard_kube::object::items;
-use keelyard_model::node_files::{Component, paths};
+use keelyard_model::node_files::{ControlPlaneComponent, paths};
 use serde_json::{Value, json};
 
 use super::{Analysis, flags};
@@ -37,7 +37,7 @@ const TIME_ZONE_MOUNTS: [&str; 3] = ["/etc/localtime", "/etc/timezone", "/usr/sh
 
 /// The paths on the host that must be read, as far as the files read so far tell.
 pub fn to_read(host: &InspectedHost) -> BTreeSet<String> {
-    let manifests = Component::ALL.into_iter().filter_map(|component| host.manifest(component));
+    let manifests = ControlPlaneComponent::ALL.into_iter().filter_map(|component| host.manifest(component));
     manifests.flat_map(|manifest| named(host, &manifest)).map(|(_, file)| file.host_path).collect()
 }
 
@@ -95,7 +95,7 @@ pub(super) fn analyze(analysis: &mut Analysis) {
         }
     }
 
-    let Some(api_server) = first.manifest(Component::ApiServer) else { return };
+    let Some(api_server) = first.manifest(ControlPlaneComponent::ApiServer) else { return };
     let mut files = files.clone();
     match api_server.flag(ENCRYPTION_FLAG) {
         Some(path) => keep_encryption(analysis, path, files.remove(path)),
@@ -116,7 +116,7 @@ pub(super) fn analyze(analysis: &mut Analysis) {
 fn contents(analysis: &mut Analysis, host: &InspectedHost) -> BTreeMap<String, Vec<u8>> {
     let name = host.name();
     let mut contents = BTreeMap::new();
-    for component in Component::ALL {
+    for component in ControlPlaneComponent::ALL {
         let Some(manifest) = host.manifest(component) else { continue };
         let program = component.name();
         let files = named(host, &manifest);

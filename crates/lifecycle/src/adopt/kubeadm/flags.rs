@@ -1,6 +1,6 @@
 //! Tells the flags that a user has added from those that kubeadm gives every cluster.
 
-use keelyard_spec::{Flags, Program};
+use keelyard_spec::{CoreComponent, Flags};
 use serde_json::json;
 
 use super::Analysis;
@@ -130,19 +130,19 @@ const KUBELET: &[(&str, FlagRule)] = &[
     ("root-dir", Fixed("/var/lib/kubelet")),
 ];
 
-fn rule(program: Program, flag: &str) -> Option<FlagRule> {
+fn rule(program: CoreComponent, flag: &str) -> Option<FlagRule> {
     let table = match program {
-        Program::Etcd => ETCD,
-        Program::ApiServer => API_SERVER,
-        Program::ControllerManager => CONTROLLER_MANAGER,
-        Program::Scheduler => SCHEDULER,
-        Program::Kubelet => KUBELET,
+        CoreComponent::Etcd => ETCD,
+        CoreComponent::ApiServer => API_SERVER,
+        CoreComponent::ControllerManager => CONTROLLER_MANAGER,
+        CoreComponent::Scheduler => SCHEDULER,
+        CoreComponent::Kubelet => KUBELET,
     };
     table.iter().find(|(name, _)| *name == flag).map(|(_, rule)| *rule)
 }
 
 /// The flags that the spec must have for the component to run as it does now.
-pub fn added(program: Program, flags: &Flags) -> Flags {
+pub fn added(program: CoreComponent, flags: &Flags) -> Flags {
     let mut added = flags.0.clone();
     added.retain(|name, values| match rule(program, name) {
         None => true,
@@ -158,7 +158,7 @@ pub fn is_managed_file(path: &str) -> bool {
     rules.any(|(_, rule)| matches!(rule, Stock(value) | Fixed(value) if *value == path))
 }
 
-pub fn check_fixed(analysis: &mut Analysis, host: &str, program: Program, flags: &Flags) {
+pub fn check_fixed(analysis: &mut Analysis, host: &str, program: CoreComponent, flags: &Flags) {
     for (name, values) in flags.iter() {
         if let Some(Fixed(needed)) = rule(program, name)
             && let Some(value) = values.last().filter(|value| *value != needed)
@@ -170,7 +170,7 @@ pub fn check_fixed(analysis: &mut Analysis, host: &str, program: Program, flags:
 }
 
 /// Puts each host's added flags in `extraArgs`, which holds one set of flags for all nodes.
-pub fn keep(analysis: &mut Analysis, program: Program, by_host: &[(&str, Flags)], fix: &str) {
+pub fn keep(analysis: &mut Analysis, program: CoreComponent, by_host: &[(&str, Flags)], fix: &str) {
     let Some(((first, flags), others)) = by_host.split_first() else { return };
     for (other, other_flags) in others {
         for name in flags.keys().chain(other_flags.keys()).filter(|name| flags.get(*name) != other_flags.get(*name)) {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use keelyard_model::node_files::paths::{self, pki};
-use keelyard_pki::{Authority, Certificate, Profile, ServiceAccountKey};
+use keelyard_pki::{Authority, Certificate, CertificateProfile, ServiceAccountKey};
 
 use super::require_no_problems;
 use crate::adopt::host::InspectedHost;
@@ -57,7 +57,8 @@ fn authority(hosts: &[InspectedHost], stem: &str, now: Timestamp) -> Result<Auth
     let authority = Authority::from_pem(cert, key).with_context(|| key_path.clone())?;
 
     // Issue a test certificate, so that an unusual key or subject fails now and not halfway through a roll.
-    let sample = authority.issue(&Profile::client("keelyard", &[]), now).with_context(|| cert_path.clone())?;
+    let sample =
+        authority.issue(&CertificateProfile::client("keelyard", &[]), now).with_context(|| cert_path.clone())?;
     let is_accepted = Certificate::from_pem(&sample.cert)?.signed_by(&authority.certificate()?);
     ensure!(is_accepted, "keelyard cannot issue certificates under the subject of {cert_path}");
     Ok(authority)

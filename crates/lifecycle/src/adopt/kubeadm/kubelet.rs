@@ -2,9 +2,9 @@
 
 use ipnet::Ipv4Net;
 use keelyard_kube::object::text;
-use keelyard_model::node_files::{Component, paths};
+use keelyard_model::node_files::{ControlPlaneComponent, paths};
 use keelyard_spec::kubelet::{flag_sets_field, is_settable};
-use keelyard_spec::{Flags, Network, Pool, Program};
+use keelyard_spec::{CoreComponent, Flags, Network, Pool};
 use serde_json::{Map, Value, json};
 
 use super::{Analysis, flags};
@@ -19,8 +19,8 @@ pub fn analyze(analysis: &mut Analysis) {
     let mut added = Vec::new();
     for host in hosts {
         let flags = host.kubelet_flags.clone().unwrap_or_default();
-        flags::check_fixed(analysis, host.name(), Program::Kubelet, &flags);
-        let mut kept = flags::added(Program::Kubelet, &flags);
+        flags::check_fixed(analysis, host.name(), CoreComponent::Kubelet, &flags);
+        let mut kept = flags::added(CoreComponent::Kubelet, &flags);
         kept.0.retain(|name, _| !is_in_defaults_file(host, name));
         added.push((host.name(), kept));
         match host.yaml(paths::KUBELET_CONFIG) {
@@ -29,7 +29,7 @@ pub fn analyze(analysis: &mut Analysis) {
         }
     }
     let fix = format!("make it the same on all nodes, or move it to KUBELET_EXTRA_ARGS in {KUBELET_DEFAULTS}");
-    flags::keep(analysis, Program::Kubelet, &added, &fix);
+    flags::keep(analysis, CoreComponent::Kubelet, &added, &fix);
     for pool in &spec.pools {
         keep_settings(analysis, pool);
     }
@@ -91,7 +91,7 @@ fn keep_settings(analysis: &mut Analysis, pool: &Pool) {
 
 /// The spec's network with the cluster's own range of Services.
 fn network_of(analysis: &Analysis) -> Network {
-    let api_server = analysis.control_plane().first().and_then(|host| host.manifest(Component::ApiServer));
+    let api_server = analysis.control_plane().first().and_then(|host| host.manifest(ControlPlaneComponent::ApiServer));
     let range = api_server.and_then(|manifest| manifest.flag("service-cluster-ip-range")?.parse::<Ipv4Net>().ok());
     let network = analysis.spec.network.clone();
     Network { service_cidr: range.unwrap_or(network.service_cidr), ..network }

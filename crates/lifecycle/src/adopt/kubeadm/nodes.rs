@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelyard_kube::{Node, node};
 use keelyard_model::CONTROL_PLANE_LABEL;
-use keelyard_model::node_files::{Component, StaticPod, paths};
+use keelyard_model::node_files::{ControlPlaneComponent, StaticPod, paths};
 use keelyard_spec::Role;
 use serde_json::json;
 
@@ -29,8 +29,8 @@ fn why_not_adoptable(host: &InspectedHost) -> Option<String> {
     if host.kubelet_flags.is_none() {
         return Some("kubelet.service does not run; start it".to_owned());
     }
-    let Some(api_server) = host.manifest(Component::ApiServer) else {
-        let path = Component::ApiServer.manifest_path();
+    let Some(api_server) = host.manifest(ControlPlaneComponent::ApiServer) else {
+        let path = ControlPlaneComponent::ApiServer.manifest_path();
         return host.is_control_plane().then(|| format!("it has no {path} that can be read; list it as a worker"));
     };
     // If such a cluster were mistaken for kubeadm's, its pod network and its DNS would be pruned.
@@ -47,7 +47,7 @@ fn why_not_adoptable(host: &InspectedHost) -> Option<String> {
     let etcd_servers = api_server.flag("etcd-servers").unwrap_or_default();
     let own_addresses = ["127.0.0.1", "localhost"].into_iter().chain(api_server.flag("advertise-address"));
     let uses_own_etcd = own_addresses.into_iter().any(|address| etcd_servers.contains(&format!("//{address}:")));
-    if !uses_own_etcd || host.manifest(Component::Etcd).is_none() {
+    if !uses_own_etcd || host.manifest(ControlPlaneComponent::Etcd).is_none() {
         return Some(format!("its API server uses an external etcd ({etcd_servers}); keelyard runs only stacked etcd"));
     }
     if let Some(port) = api_server.flag("secure-port").filter(|port| *port != "6443") {
@@ -60,7 +60,7 @@ fn why_not_adoptable(host: &InspectedHost) -> Option<String> {
         let fix = "remove it, and allow only /livez and /readyz in an `authentication-config` file";
         return Some(format!("its API server has `--anonymous-auth=false`, which fails keelyard's probes; {fix}"));
     }
-    let missing = Component::ALL.into_iter().find(|component| host.manifest(*component).is_none())?;
+    let missing = ControlPlaneComponent::ALL.into_iter().find(|component| host.manifest(*component).is_none())?;
     Some(format!("it has no {} that can be read; put it back", missing.manifest_path()))
 }
 
@@ -113,7 +113,7 @@ fn find_node(host: &InspectedHost, objects: &[Node]) -> Result<DiscoveredNode, S
     let Some(address) = node::internal_address(object) else {
         return Err(format!("its Node {name} has no internal IPv4 address; keelyard's clusters are IPv4 only"));
     };
-    let api_server = host.manifest(Component::ApiServer);
+    let api_server = host.manifest(ControlPlaneComponent::ApiServer);
     if let Some(advertised) = api_server.as_ref().and_then(|manifest| manifest.flag("advertise-address"))
         && advertised != address.to_string()
     {
@@ -149,7 +149,7 @@ fn entry_of(host: &InspectedHost, found: &DiscoveredNode) -> keelyard_spec::Host
 fn warn_of_new_taint(analysis: &mut Analysis, object: &Node) {
     let is_control_plane = object.metadata.labels.iter().any(|labels| labels.contains_key(CONTROL_PLANE_LABEL));
     let mut taints = object.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    let has_workers = analysis.spec.count(Role::Worker) > 0;
+    let has_workers = analysis.spec.node_count(Role::Worker) > 0;
     if is_control_plane && has_workers && !taints.any(|taint| taint.key == CONTROL_PLANE_LABEL) {
         let name = node::name(object);
         analysis.warn(format!("{name} gets the taint {CONTROL_PLANE_LABEL}:NoSchedule; its running pods stay"));

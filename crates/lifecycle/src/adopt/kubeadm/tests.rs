@@ -1,8 +1,8 @@
 use jiff::Timestamp;
-use keelyard_model::node_files::Component;
+use keelyard_model::node_files::ControlPlaneComponent;
 use keelyard_model::node_files::paths::{self, pki};
-use keelyard_pki::{Authority, Profile};
-use keelyard_spec::{Context, Overlay, Parsed, SourceFile};
+use keelyard_pki::{Authority, CertificateProfile};
+use keelyard_spec::{Overlay, Parsed, SourceFile, SpecContext};
 use serde_json::{Value, json};
 
 use super::*;
@@ -24,8 +24,8 @@ struct Sample {
     objects: ClusterObjects,
 }
 
-fn context() -> Context {
-    Context::new("/spec", "/home")
+fn context() -> SpecContext {
+    SpecContext::new("/spec", "/home")
 }
 
 impl Sample {
@@ -51,14 +51,14 @@ impl Sample {
         }
     }
 
-    fn add_flag(&mut self, hosts: std::ops::Range<usize>, component: Component, flag: &str) {
+    fn add_flag(&mut self, hosts: std::ops::Range<usize>, component: ControlPlaneComponent, flag: &str) {
         let add = |pod: &mut Value| pod["spec"]["containers"][0]["command"].as_array_mut().unwrap().push(json!(flag));
         self.edit(hosts, &component.manifest_path(), add);
     }
 
     /// Mounts /srv/api at /etc/api in every API server's pod, with these files in it.
     fn mount(&mut self, files: &[(&str, &str)]) {
-        self.edit(0..3, &Component::ApiServer.manifest_path(), |pod| {
+        self.edit(0..3, &ControlPlaneComponent::ApiServer.manifest_path(), |pod| {
             pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "own", "mountPath": "/etc/api/"}]);
             pod["spec"]["volumes"] = json!([{"name": "own", "hostPath": {"path": "/srv/api"}}]);
         });
@@ -118,26 +118,26 @@ fn sample_host(mut host: InspectedHost, number: u8, authority: &Authority) -> In
     put(&mut host, &pki("sa.pub"), "public");
     let names = [host.hostname.as_str(), "kubernetes", "api.example.com", "old.example.com"].map(str::to_owned);
     let addresses = [address.parse().unwrap(), "10.100.0.1".parse().unwrap()];
-    let serving = Profile::server("kube-apiserver", names.into(), addresses.into());
+    let serving = CertificateProfile::server("kube-apiserver", names.into(), addresses.into());
     put(&mut host, &pki("apiserver.crt"), authority.issue(&serving, Timestamp::now()).unwrap().cert);
-    for component in Component::ALL {
+    for component in ControlPlaneComponent::ALL {
         let flags = match component {
-            Component::Etcd => format!(
+            ControlPlaneComponent::Etcd => format!(
                 "--name=node-{number} --data-dir=/var/lib/etcd --initial-advertise-peer-urls=https://{address}:2380"
             ),
-            Component::ApiServer => format!(
+            ControlPlaneComponent::ApiServer => format!(
                 "--advertise-address={address} --etcd-servers=https://127.0.0.1:2379 --authorization-mode=Node,RBAC \
                  --service-cluster-ip-range=10.100.0.0/16"
             ),
-            Component::ControllerManager => "--cluster-cidr=10.32.0.0/16".to_owned(),
-            Component::Scheduler => "--leader-elect=true".to_owned(),
+            ControlPlaneComponent::ControllerManager => "--cluster-cidr=10.32.0.0/16".to_owned(),
+            ControlPlaneComponent::Scheduler => "--leader-elect=true".to_owned(),
         };
-        let tag = if component == Component::Etcd { "3.5.21-0" } else { "v1.33.4" };
+        let tag = if component == ControlPlaneComponent::Etcd { "3.5.21-0" } else { "v1.33.4" };
         let mut pod = json!({"spec": {"containers": [{
             "image": format!("registry.example.com:5000/{}:{tag}", component.name()),
             "command": Vec::from_iter([component.name()].into_iter().chain(flags.split(' '))),
         }]}});
-        if component == Component::Etcd {
+        if component == ControlPlaneComponent::Etcd {
             pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": paths::ETCD_DATA}]);
             pod["spec"]["volumes"] = json!([{"name": "data", "hostPath": {"path": paths::ETCD_DATA}}]);
         }
@@ -149,7 +149,7 @@ fn sample_host(mut host: InspectedHost, number: u8, authority: &Authority) -> In
 /// The spec with the findings' fields as an overlay.
 fn merged(findings: &KubeadmFindings) -> keelyard_spec::Spec {
     let file = SourceFile::new("adopted.yaml", findings.fields_as_yaml().unwrap());
-    let context = Context { overlays: vec![Overlay { file, folder: "/spec".into() }], ..context() };
+    let context = SpecContext { overlays: vec![Overlay { file, directory: "/spec".into() }], ..context() };
     keelyard_spec::parse(&SourceFile::new("cluster.yaml", SPEC), &context, None).unwrap().spec
 }
 
@@ -178,8 +178,8 @@ fn a_stock_cluster_needs_only_its_names_its_ranges_and_its_own_parts() {
 #[test]
 fn added_flags_and_kubelet_settings_are_kept() {
     let mut sample = Sample::new();
-    sample.add_flag(0..3, Component::ApiServer, "--service-account-issuer=https://issuer.example.com");
-    sample.add_flag(0..3, Component::Etcd, "--quota-backend-bytes=8589934592");
+    sample.add_flag(0..3, ControlPlaneComponent::ApiServer, "--service-account-issuer=https://issuer.example.com");
+    sample.add_flag(0..3, ControlPlaneComponent::Etcd, "--quota-backend-bytes=8589934592");
     sample.edit(3..5, paths::KUBELET_CONFIG, |config| config["maxPods"] = json!(200));
     for host in &mut sample.hosts {
         host.kubelet_flags.as_mut().unwrap().0.insert("cloud-provider".into(), vec!["external".into()]);
@@ -214,7 +214,7 @@ fn named_files_are_copied_and_the_encryption_configuration_goes_into_state() {
         "--audit-log-path=/var/log/audit.log",
         "--encryption-provider-config=/etc/api/encryption.yaml",
     ] {
-        sample.add_flag(0..3, Component::ApiServer, flag);
+        sample.add_flag(0..3, ControlPlaneComponent::ApiServer, flag);
     }
     assert!(files::to_read(&sample.hosts[0]).contains("/srv/api/limits.yaml"));
 
@@ -234,11 +234,11 @@ fn named_files_are_copied_and_the_encryption_configuration_goes_into_state() {
 fn all_that_cannot_be_taken_over_is_named_at_once() {
     let mut sample = Sample::new();
     sample.mount(&[("encryption.yaml", "resources: [{providers: [{kms: {}}]}]")]);
-    sample.add_flag(0..3, Component::ApiServer, "--encryption-provider-config=/etc/api/encryption.yaml");
-    sample.add_flag(0..3, Component::ControllerManager, "--cluster-cidr=10.32.0.0/16,fd00::/48");
-    sample.add_flag(1..2, Component::Scheduler, "--v=4");
-    sample.add_flag(2..3, Component::Etcd, "--data-dir=/data");
-    sample.edit(1..2, &Component::ApiServer.manifest_path(), |pod| {
+    sample.add_flag(0..3, ControlPlaneComponent::ApiServer, "--encryption-provider-config=/etc/api/encryption.yaml");
+    sample.add_flag(0..3, ControlPlaneComponent::ControllerManager, "--cluster-cidr=10.32.0.0/16,fd00::/48");
+    sample.add_flag(1..2, ControlPlaneComponent::Scheduler, "--v=4");
+    sample.add_flag(2..3, ControlPlaneComponent::Etcd, "--data-dir=/data");
+    sample.edit(1..2, &ControlPlaneComponent::ApiServer.manifest_path(), |pod| {
         pod["spec"]["containers"][0]["image"] = json!("kube-apiserver:v1.34.1");
     });
     sample.edit(3..4, paths::KUBELET_CONFIG, |config| config["cgroupDriver"] = json!("cgroupfs"));
@@ -266,10 +266,10 @@ fn a_volume_whose_purpose_no_flag_tells_is_refused() {
 #[test]
 fn hosts_that_are_no_stacked_kubeadm_nodes_of_their_role_are_refused_without_the_api() {
     let mut sample = Sample::new();
-    sample.add_flag(0..1, Component::ApiServer, "--etcd-servers=https://192.0.2.90:2379");
+    sample.add_flag(0..1, ControlPlaneComponent::ApiServer, "--etcd-servers=https://192.0.2.90:2379");
     sample.hosts[1].node.role = keelyard_spec::Role::Worker;
     sample.hosts[3].files.clear();
-    sample.edit(2..3, &Component::ApiServer.manifest_path(), |pod| {
+    sample.edit(2..3, &ControlPlaneComponent::ApiServer.manifest_path(), |pod| {
         pod["spec"]["containers"][0]["env"] = json!([{"name": "KEELYARD_FINGERPRINT"}]);
     });
     sample.assert_refused(&[
@@ -309,18 +309,22 @@ fn eviction_thresholds_that_are_off_stay_off() {
 #[test]
 fn an_api_server_that_would_fail_its_probes_is_refused() {
     let mut sample = Sample::new();
-    sample.add_flag(0..3, Component::ApiServer, "--anonymous-auth=false");
+    sample.add_flag(0..3, ControlPlaneComponent::ApiServer, "--anonymous-auth=false");
     sample.assert_refused(&["--anonymous-auth=false", "authentication-config"]);
 }
 
 #[test]
 fn a_named_file_in_a_directory_that_only_kubeadm_mounts_is_copied() {
     let mut sample = Sample::new();
-    sample.edit(0..3, &Component::ApiServer.manifest_path(), |pod| {
+    sample.edit(0..3, &ControlPlaneComponent::ApiServer.manifest_path(), |pod| {
         let directory = "/usr/local/share/ca-certificates";
         pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "stock", "mountPath": directory}]);
         pod["spec"]["volumes"] = json!([{"name": "stock", "hostPath": {"path": directory}}]);
     });
-    sample.add_flag(0..3, Component::ApiServer, "--oidc-ca-file=/usr/local/share/ca-certificates/login.crt");
+    sample.add_flag(
+        0..3,
+        ControlPlaneComponent::ApiServer,
+        "--oidc-ca-file=/usr/local/share/ca-certificates/login.crt",
+    );
     assert!(files::to_read(&sample.hosts[0]).contains("/usr/local/share/ca-certificates/login.crt"));
 }

@@ -13,7 +13,7 @@ use keelyard_engine::Change;
 use keelyard_lifecycle::backend::Performer;
 use keelyard_lifecycle::intent::{Desired, Intent};
 use keelyard_lifecycle::planner::labels_and_taints_of_member;
-use keelyard_lifecycle::record::{NodeRecord, Record};
+use keelyard_lifecycle::record::{ClusterRecord, NodeRecord};
 use keelyard_lifecycle::snapshot::Snapshot;
 use keelyard_lifecycle::step::Step;
 
@@ -85,7 +85,7 @@ impl Simulation<'_> {
         &'a self,
         world: &World,
         node: &NodeRecord,
-        record: &Record,
+        record: &ClusterRecord,
         api_servers: Rc<BTreeSet<String>>,
     ) -> DesiredMachine<'a> {
         let kubernetes = &self.desired.spec.kubernetes;
@@ -123,7 +123,13 @@ impl Simulation<'_> {
         self.desired.spec.pool("workers").map_or(0, |pool| pool.count)
     }
 
-    fn execute_step(&self, step: &Step, record: &Record, snapshot: &Snapshot, extent: Extent) -> Result<Vec<Change>> {
+    fn execute_step(
+        &self,
+        step: &Step,
+        record: &ClusterRecord,
+        snapshot: &Snapshot,
+        extent: Extent,
+    ) -> Result<Vec<Change>> {
         let world = &mut *self.world.borrow_mut();
         if changes_nothing(step) {
             return self.change(world, step, record, snapshot, extent);
@@ -166,7 +172,7 @@ fn changes_nothing(step: &Step) -> bool {
 }
 
 impl Performer for Simulation<'_> {
-    async fn save(&self, record: &Record) -> Result<()> {
+    async fn save(&self, record: &ClusterRecord) -> Result<()> {
         let fault = self.begin_step().await;
         if fault != Some(Fault::Fail) {
             self.world.borrow_mut().record = Some(Rc::new(record.clone()));
@@ -178,7 +184,7 @@ impl Performer for Simulation<'_> {
         }
     }
 
-    async fn perform(&self, step: &Step, record: &Record, snapshot: &Snapshot) -> Result<Vec<Change>> {
+    async fn perform(&self, step: &Step, record: &ClusterRecord, snapshot: &Snapshot) -> Result<Vec<Change>> {
         let fault = self.begin_step().await;
         self.trace.steps.borrow_mut().push(step.clone());
         if changes_nothing(step) {

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, bail, ensure};
 use keelyard_engine::{Action, Change};
 use keelyard_lifecycle::backend::RolledBack;
 use keelyard_lifecycle::planner::{check_quorum, check_writable, node_object_change};
-use keelyard_lifecycle::record::Record;
+use keelyard_lifecycle::record::ClusterRecord;
 use keelyard_lifecycle::snapshot::{NodeSnapshot, Snapshot};
 use keelyard_lifecycle::step::{ConfigureMode, Step};
-use keelyard_protocol::{Phase, Selection};
+use keelyard_protocol::{Phase, PhaseSelection};
 
 use super::{Extent, Simulation};
 use crate::shape::Platform;
@@ -77,7 +77,7 @@ impl Simulation<'_> {
         &self,
         world: &mut World,
         step: &Step,
-        record: &Record,
+        record: &ClusterRecord,
         snapshot: &Snapshot,
         extent: Extent,
     ) -> Result<Vec<Change>> {
@@ -101,7 +101,7 @@ impl Simulation<'_> {
             Step::StopNetwork => {}
             Step::BuildInfrastructure => {
                 let nodes: Vec<_> =
-                    snapshot.machines.survey.places.iter().map(|place| place.node.name.clone()).collect();
+                    snapshot.machines.survey.node_endpoints.iter().map(|place| place.node.name.clone()).collect();
                 self.ensure_machines(world, &nodes, snapshot)?;
             }
             Step::PruneInfrastructure => world.group.iter_mut().for_each(|group| group.size = self.worker_count()),
@@ -154,7 +154,7 @@ impl Simulation<'_> {
                 if is_whole {
                     reach(world, node)?;
                     world.start_learner(node, cluster);
-                    let phases = Selection::from_iter([Phase::Etcd]);
+                    let phases = PhaseSelection::from_iter([Phase::Etcd]);
                     self.configure(world, node_in(snapshot, node), record, phases, ConfigureMode::Start, extent)?;
                 }
             }
@@ -271,8 +271,8 @@ impl Simulation<'_> {
         &self,
         world: &mut World,
         node: &NodeSnapshot,
-        record: &Record,
-        phases: Selection,
+        record: &ClusterRecord,
+        phases: PhaseSelection,
         mode: ConfigureMode,
         extent: Extent,
     ) -> Result<Vec<Change>> {

@@ -5,15 +5,15 @@ use jiff::Timestamp;
 use keelyard_engine::{Action, Change};
 use keelyard_kube::{DeprecatedApi, Node};
 use keelyard_lifecycle::backend::Reader;
-use keelyard_lifecycle::record::{NodeRecord, NodeStage, Record};
+use keelyard_lifecycle::record::{ClusterRecord, NodeRecord, NodeStage};
 use keelyard_lifecycle::snapshot::{
     AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Snapshot, StoredSecrets,
 };
 use keelyard_lifecycle::volume::Volume;
-use keelyard_model::storage::Directory;
+use keelyard_model::storage::VolumeDirectoryName;
 use keelyard_protocol::etcd::LogPosition;
-use keelyard_protocol::{Facts, Outcome, Selection, VolumeDirectory};
-use keelyard_provider::{Groups, Member, Survey};
+use keelyard_protocol::{ConvergeReply, NodeFacts, PhaseSelection, VolumeDirectory};
+use keelyard_provider::{ScalingGroupMember, ScalingGroups, Survey};
 use keelyard_spec::Role;
 
 use super::Simulation;
@@ -21,12 +21,13 @@ use crate::shape::Platform;
 use crate::world::{Machine, NodeObject, Power, World};
 
 impl Simulation<'_> {
-    fn survey_machines(&self, world: &World, record: &Record) -> Survey {
+    fn survey_machines(&self, world: &World, record: &ClusterRecord) -> Survey {
         let is_single =
-            |node: &keelyard_spec::Node| world.platform != Platform::Groups || node.role == Role::ControlPlane;
-        let places = self.desired.spec.nodes().into_iter().filter(is_single).map(World::place_of).collect();
-        let mut survey = Survey { places, ..Survey::default() };
-        let wanted: std::collections::BTreeSet<_> = survey.places.iter().map(|place| place.node.name.clone()).collect();
+            |node: &keelyard_spec::DesiredNode| world.platform != Platform::Groups || node.role == Role::ControlPlane;
+        let node_endpoints = self.desired.spec.nodes().into_iter().filter(is_single).map(World::place_of).collect();
+        let mut survey = Survey { node_endpoints, ..Survey::default() };
+        let wanted: std::collections::BTreeSet<_> =
+            survey.node_endpoints.iter().map(|place| place.node.name.clone()).collect();
         let leaving = record.nodes.iter().map(|node| &node.place.node.name).filter(|name| !wanted.contains(*name));
         for name in wanted.iter().chain(leaving) {
             let machine = world.machines.get(name);
@@ -59,11 +60,11 @@ impl Simulation<'_> {
         survey
     }
 
-    fn facts(&self, world: &World, name: &str, machine: &Machine) -> Facts {
+    fn facts(&self, world: &World, name: &str, machine: &Machine) -> NodeFacts {
         let is_current = |running: &Option<_>, manifest: &Option<_>| running.is_some() && running == manifest;
         let etcd_ready = world.has_quorum_on(name) && is_current(&machine.running_etcd, &machine.etcd_manifest);
         let kubelet_version = machine.kubelet.as_ref().map(|kubelet| kubelet.version);
-        Facts {
+        NodeFacts {
             boot_id: machine.reboots.to_string(),
             has_kubelet: machine.kubelet.is_some(),
             has_wanted_kubelet: kubelet_version == Some(self.desired.spec.kubernetes.version),
@@ -78,7 +79,7 @@ impl Simulation<'_> {
                 .iter()
                 .map(|name| VolumeDirectory { name: name.clone(), is_empty: false })
                 .collect(),
-            ..Facts::default()
+            ..NodeFacts::default()
         }
     }
 }
@@ -94,7 +95,7 @@ impl Reader for Simulation<'_> {
         Ok(StoredSecrets { has_keys: keys.is_some(), has_backup_key: true, needs_encryption: false, ca_rotation })
     }
 
-    async fn survey(&mut self, record: &Record) -> Result<Machines> {
+    async fn survey(&mut self, record: &ClusterRecord) -> Result<Machines> {
         let world = self.world.borrow();
         let mut survey = self.survey_machines(&world, record);
         if world.platform == Platform::Machines {
@@ -115,7 +116,7 @@ impl Reader for Simulation<'_> {
         Ok(Machines { survey, kind: MachineKind::CloudWithGroups })
     }
 
-    async fn groups(&self, _refresh: bool) -> Result<Groups> {
+    async fn groups(&self, _refresh: bool) -> Result<ScalingGroups> {
         Ok(self.world.borrow().groups(&self.image(), self.worker_count()))
     }
 
@@ -131,7 +132,7 @@ impl Reader for Simulation<'_> {
         Some(world.database()?.nodes.values().map(NodeObject::to_node).collect())
     }
 
-    async fn is_orphan(&self, member: &Member) -> bool {
+    async fn is_orphan(&self, member: &ScalingGroupMember) -> bool {
         let machine = &self.world.borrow().machines[&member.place.node.name];
         machine.power == Power::Running && machine.kubelet.is_some()
     }
@@ -141,13 +142,13 @@ impl Reader for Simulation<'_> {
         Ok(())
     }
 
-    async fn inspect(&self, node: &NodeRecord, target: &Record, phases: Selection) -> Result<Inspection> {
+    async fn inspect(&self, node: &NodeRecord, target: &ClusterRecord, phases: PhaseSelection) -> Result<Inspection> {
         let world = self.world.borrow();
         let name = node.name();
         let machine = world.machines.get(name).context("no such machine")?;
         ensure!(machine.power == Power::Running, "no route to host");
         let wanted = self.wanted(&world, node, target, self.observed_api_servers.clone());
-        let mut outcome = Outcome { facts: self.facts(&world, name, machine), ..Outcome::default() };
+        let mut outcome = ConvergeReply { facts: self.facts(&world, name, machine), ..ConvergeReply::default() };
         if !machine.blobs.contains(&wanted.version) {
             outcome.missing_blobs.push(wanted.version.to_string());
         }
@@ -188,7 +189,7 @@ impl Reader for Simulation<'_> {
         let volume = |(name, node): (&String, &String)| Volume {
             name: name.clone(),
             node: node.clone(),
-            directory: Directory::named(name).unwrap(),
+            directory: VolumeDirectoryName::named(name).unwrap(),
             claim: Some(format!("default/{name}")),
         };
         Ok(world.database().context("the API does not answer")?.volumes.iter().map(volume).collect())
@@ -198,7 +199,7 @@ impl Reader for Simulation<'_> {
         Ok(Vec::new())
     }
 
-    async fn first_objects(&self, _: &Record) -> Result<Vec<AddonChange>> {
+    async fn first_objects(&self, _: &ClusterRecord) -> Result<Vec<AddonChange>> {
         Ok(Vec::new())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use keelyard_model::node_files::etcd_peer_url;
-use keelyard_protocol::etcd::{self, EtcdHealth, Member, MemberId, Membership};
+use keelyard_protocol::etcd::{self, EtcdHealth, EtcdMember, MemberId, Membership};
 use keelyard_spec::Version;
 
 use super::{NodeObject, World};
@@ -85,7 +85,7 @@ impl World {
         let has_quorum = self.has_quorum(cluster);
         let mut membership = Membership::default();
         for ((name, vote), id) in self.etcds[cluster].members.iter().zip((1..).map(MemberId)) {
-            membership.members.push(Member {
+            membership.members.push(EtcdMember {
                 id,
                 name: name.clone(),
                 peer_urls: vec![etcd_peer_url(super::group::address_of(name))],

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use keelyard_kube::Node;
 use keelyard_kube::k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use keelyard_provider::{Groups, Member, Place};
+use keelyard_provider::{NodeEndpoint, ScalingGroupMember, ScalingGroups};
 use keelyard_spec::{Arch, Role};
 
 use super::{ComponentConfig, Credentials, Machine, NodeObject, Power, World};
@@ -56,8 +56,8 @@ impl Group {
 }
 
 impl World {
-    pub fn place_of(node: keelyard_spec::Node) -> Place {
-        Place { address: address_of(&node.name), node, ssh_ports: Vec::new() }
+    pub fn place_of(node: keelyard_spec::DesiredNode) -> NodeEndpoint {
+        NodeEndpoint { address: address_of(&node.name), node, ssh_ports: Vec::new() }
     }
 
     pub fn provider_id(name: &str) -> String {
@@ -65,17 +65,17 @@ impl World {
     }
 
     /// Lists the groups as the cloud would once the group has this image and at least this size.
-    pub fn groups(&self, image: &str, size: u32) -> Groups {
-        let Some(group) = &self.group else { return Groups::default() };
+    pub fn groups(&self, image: &str, size: u32) -> ScalingGroups {
+        let Some(group) = &self.group else { return ScalingGroups::default() };
         let member = |(name, is_detached): (&String, &bool)| {
-            let node = keelyard_spec::Node {
+            let node = keelyard_spec::DesiredNode {
                 name: name.clone(),
                 pool: "workers".to_owned(),
                 role: Role::Worker,
                 arch: Arch::Amd64,
                 host: None,
             };
-            Member {
+            ScalingGroupMember {
                 place: Self::place_of(node),
                 provider_id: Self::provider_id(name),
                 zone: Some(group.zone_of(name).to_owned()),
@@ -84,7 +84,7 @@ impl World {
             }
         };
         let sizes = [("workers".to_owned(), group.size.max(size))].into();
-        Groups { members: group.members.iter().map(member).collect(), sizes }
+        ScalingGroups { members: group.members.iter().map(member).collect(), sizes }
     }
 
     pub(super) fn fill_group(&mut self) {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use keelyard_engine::{Action, Change, FieldChange};
-use keelyard_protocol::{Phase, Selection};
+use keelyard_protocol::{Phase, PhaseSelection};
 use keelyard_spec::{Flags, Version};
 
 use super::ApiServer;
@@ -185,7 +185,7 @@ impl Machine {
     }
 
     /// The phases that this selection runs here, in order.
-    pub fn phases_to_run(phases: Selection, wanted: &DesiredMachine) -> impl Iterator<Item = Phase> {
+    pub fn phases_to_run(phases: PhaseSelection, wanted: &DesiredMachine) -> impl Iterator<Item = Phase> {
         let is_for_workers = |phase: &Phase| !matches!(phase, Phase::EtcdLocal | Phase::ApiServer | Phase::JoinService);
         PHASES.into_iter().filter(move |phase| phases.has(*phase) && (wanted.is_control_plane || is_for_workers(phase)))
     }
@@ -257,7 +257,7 @@ fn put_component(
     let former = file.clone();
     let mut change = put(file, Some(program.clone()), phase)?;
     if let Some(former) = former {
-        change.disturbs.push(node.to_owned());
+        change.disrupted_nodes.push(node.to_owned());
         if former.version != program.version || former.flags != program.flags {
             change.fields.push(FieldChange::new("settings", "former", "new"));
         }

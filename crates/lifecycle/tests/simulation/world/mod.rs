@@ -15,7 +15,7 @@ use std::rc::Rc;
 use jiff::{SignedDuration, Timestamp};
 use keelyard_kube::Node;
 use keelyard_kube::node::EXCLUSION_ANNOTATION;
-use keelyard_lifecycle::record::Record;
+use keelyard_lifecycle::record::ClusterRecord;
 use keelyard_lifecycle::snapshot::CaRotationStep;
 use keelyard_spec::Version;
 
@@ -32,7 +32,7 @@ pub struct World {
     pub etcds: Vec<Etcd>,
     pub group: Option<Group>,
     pub keys: Option<Keys>,
-    pub record: Option<Rc<Record>>,
+    pub record: Option<Rc<ClusterRecord>>,
     /// Time passes only before a renewal of certificates, and in a wait that times out.
     pub minutes: i64,
     /// The cloud reports every machine as different from what was asked for.

@@ -4,7 +4,7 @@ use super::{Feature, Requirements};
 use crate::catalog::{Component, Placement, k8s};
 use crate::node_files::paths;
 use crate::ports::LOAD_BALANCER_HEARTBEATS;
-use crate::{Blueprint, Site};
+use crate::{Blueprint, ClusterFacts};
 
 pub const FEATURE: Feature = Feature {
     is_enabled: |blueprint| blueprint.spec().network.load_balancer.enabled,
@@ -12,7 +12,7 @@ pub const FEATURE: Feature = Feature {
     requirements,
 };
 
-fn requirements(blueprint: &Blueprint, facts: &Site) -> Requirements {
+fn requirements(blueprint: &Blueprint, facts: &ClusterFacts) -> Requirements {
     let ranges = blueprint.load_balancer_addresses(facts);
     let mut requirements = Requirements {
         args: vec!["--load-balancer".to_owned()],

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{BuiltinAddon, Component, Placement, k8s};
 use crate::ports::{API_PROXY, BUILTIN_READY};
-use crate::{Blueprint, Listener, Site};
+use crate::{Blueprint, ClusterFacts, Listener};
 
 const NAME: &str = "keelyard-agent";
 
@@ -31,7 +31,7 @@ pub struct Feature {
     pub is_enabled: fn(&Blueprint) -> bool,
     /// Declares the ports that the feature takes besides the agent's own.
     pub components: &'static [Component],
-    pub requirements: fn(&Blueprint, &Site) -> Requirements,
+    pub requirements: fn(&Blueprint, &ClusterFacts) -> Requirements,
 }
 
 /// What a feature adds to the agent's manifests.
@@ -53,7 +53,7 @@ pub fn enabled_features(blueprint: &Blueprint) -> impl Iterator<Item = &'static 
 }
 
 /// The agent's ServiceAccount and DaemonSet, both called `name`, and its features' objects.
-pub fn objects(name: &str, network: Option<&Feature>, blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+pub fn objects(name: &str, network: Option<&Feature>, blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let mut all = Requirements::default();
     let mut features: Vec<&Feature> = network.into_iter().collect();
     for feature in enabled_features(blueprint) {
@@ -75,7 +75,7 @@ pub fn objects(name: &str, network: Option<&Feature>, blueprint: &Blueprint, fac
     objects
 }
 
-fn pod(name: &str, requirements: &Requirements, blueprint: &Blueprint, facts: &Site) -> Value {
+fn pod(name: &str, requirements: &Requirements, blueprint: &Blueprint, facts: &ClusterFacts) -> Value {
     // An unmanaged node has no API proxy, so the agent falls back to the `kubernetes` Service there.
     let mut args = vec!["agent".to_owned(), format!("--api={}", API_PROXY.socket())];
     args.extend(requirements.args.iter().cloned());

@@ -6,12 +6,12 @@ use super::{Feature, Requirements};
 use crate::catalog::k8s;
 use crate::node_files::paths;
 use crate::storage::PROVISIONER;
-use crate::{Blueprint, ClassKind, Site};
+use crate::{Blueprint, ClassKind, ClusterFacts};
 
 pub const FEATURE: Feature =
     Feature { is_enabled: |blueprint| blueprint.spec().storage.enabled, components: &[], requirements };
 
-fn requirements(blueprint: &Blueprint, facts: &Site) -> Requirements {
+fn requirements(blueprint: &Blueprint, facts: &ClusterFacts) -> Requirements {
     let in_pod = format!("/host{}", paths::VOLUMES);
     let class = json!({
         "provisioner": PROVISIONER,

@@ -1,13 +1,13 @@
 //! cluster-autoscaler, which sizes the pools that have a `minCount` or a `maxCount`.
 
-use keelyard_spec::{Provider, Spec};
+use keelyard_spec::{ProviderSpec, Spec};
 use serde_json::{Value, json};
 
 use super::k8s::{self, READ};
 use super::{BuiltinAddon, Component, Placement, Unsupported, cloud_common};
 use crate::cloud::iam::Policy;
-use crate::cloud::{AUTOSCALER as NAME, Names, Rights, compute_permissions, discovery_tag, zone_share};
-use crate::{Blueprint, Listener, Site};
+use crate::cloud::{AUTOSCALER as NAME, CloudNames, CloudPermissions, compute_permissions, discovery_tag, zone_share};
+use crate::{Blueprint, ClusterFacts, Listener};
 
 const HEALTH: Listener = Listener::tcp(8085, "health and metrics");
 
@@ -17,7 +17,7 @@ pub const ADDON: BuiltinAddon =
     BuiltinAddon { unsupported, cloud_permissions: Some(permissions), ..BuiltinAddon::new(NAME, COMPONENTS, objects) };
 
 fn unsupported(spec: &Spec) -> Option<Unsupported> {
-    if spec.provider.kind().has_groups() {
+    if spec.provider.kind().has_scaling_groups() {
         return None;
     }
     Some(Unsupported {
@@ -27,7 +27,7 @@ fn unsupported(spec: &Spec) -> Option<Unsupported> {
     })
 }
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let spec = blueprint.spec();
     // The autoscaler embeds the scheduler, so its minor version must be the cluster's.
     let version = match spec.kubernetes.version.minor {
@@ -46,7 +46,7 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
         "--balance-similar-node-groups".to_owned(),
         "--cordon-node-before-terminating".to_owned(),
     ];
-    args.extend(node_group_flags(spec, Names::new(spec, &facts.cloud.id)));
+    args.extend(node_group_flags(spec, CloudNames::new(spec, &facts.cloud.id)));
     let extra = json!({
         "command": ["./cluster-autoscaler"],
         "ports": [k8s::container_port("http", HEALTH)],
@@ -66,8 +66,8 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     objects
 }
 
-fn node_group_flags(spec: &Spec, names: Names) -> Vec<String> {
-    let Provider::Gce(gce) = &spec.provider else {
+fn node_group_flags(spec: &Spec, names: CloudNames) -> Vec<String> {
+    let ProviderSpec::Gce(gce) = &spec.provider else {
         return vec![format!("--node-group-auto-discovery=asg:tag={}", discovery_tag(names))];
     };
     // A group on GCE has no bounds of its own, and spans one zone.
@@ -104,8 +104,8 @@ fn rules() -> Vec<Value> {
     ]
 }
 
-fn permissions(spec: &Spec, names: Names) -> Vec<Rights> {
-    if let Provider::Gce(_) = spec.provider {
+fn permissions(spec: &Spec, names: CloudNames) -> Vec<CloudPermissions> {
+    if let ProviderSpec::Gce(_) = spec.provider {
         return vec![compute_permissions(&[
             ("diskTypes", "list"),
             ("instanceGroupManagers", "get list update"),

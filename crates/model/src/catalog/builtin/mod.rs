@@ -3,7 +3,7 @@
 use super::agent::{self, Feature, Requirements};
 use super::{Addressing, BuiltinAddon, Component, Placement, PodNetwork, k8s};
 use crate::ports::{BUILTIN_READY, BUILTIN_VXLAN};
-use crate::{Blueprint, Site};
+use crate::{Blueprint, ClusterFacts};
 
 const NAME: &str = "keelyard-network";
 
@@ -23,7 +23,7 @@ pub const NETWORK: PodNetwork = PodNetwork {
     proxy_mark: None,
 };
 
-fn requirements(blueprint: &Blueprint, _: &Site) -> Requirements {
+fn requirements(blueprint: &Blueprint, _: &ClusterFacts) -> Requirements {
     let network = &blueprint.spec().network;
     // When `builtin` replaces another CNI in a rehearsal, it takes that CNI's port.
     let tunnel = blueprint.tunnel().unwrap_or(BUILTIN_VXLAN);

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::k8s;
 use super::{Addressing, BuiltinAddon, Component, Placement, PodNetwork};
-use crate::{Blueprint, Client, Listener, ReleaseFile, Site};
+use crate::{Blueprint, ClusterFacts, Listener, ListenerClient, ReleaseFile};
 
-const VXLAN: Listener = Listener::udp(4789, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
+const VXLAN: Listener = Listener::udp(4789, "the pod network's VXLAN").reached_by(&[ListenerClient::AllNodes]);
 const FELIX_HEALTH: Listener = Listener::tcp(9099, "health").on_loopback();
-const TYPHA: Listener = Listener::tcp(5473, "updates for calico-node").reached_by(&[Client::AllNodes]);
+const TYPHA: Listener = Listener::tcp(5473, "updates for calico-node").reached_by(&[ListenerClient::AllNodes]);
 const TYPHA_HEALTH: Listener = Listener::tcp(9098, "health").on_loopback();
 
 const FELIX_METRICS: Listener = Listener::tcp(9091, "metrics");
@@ -69,7 +69,7 @@ pub const NETWORK: PodNetwork = PodNetwork {
     proxy_mark: None,
 };
 
-fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, _: &ClusterFacts) -> Vec<Value> {
     let pool = json!({
         "name": "default-ipv4-ippool",
         "cidr": blueprint.spec().network.pod_cidr,

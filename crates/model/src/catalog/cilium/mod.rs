@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::k8s;
 use super::{Addressing, BuiltinAddon, Component, Egress, Placement, PodNetwork};
 use crate::pools::CONTROL_PLANE_LABEL;
-use crate::{Blueprint, Client, Listener, Site};
+use crate::{Blueprint, ClusterFacts, Listener, ListenerClient};
 
 const AGENT: &str = "cilium";
 const OPERATOR: &str = "cilium-operator";
@@ -19,8 +19,9 @@ const CONFIG_DIR: &str = "/tmp/cilium/config-map";
 const CGROUP_ROOT: &str = "/run/cilium/cgroupv2";
 const BPF_ROOT: &str = "/sys/fs/bpf";
 
-const VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
-const CLUSTER_HEALTH: Listener = Listener::tcp(4240, "health checks between nodes").reached_by(&[Client::AllNodes]);
+const VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN").reached_by(&[ListenerClient::AllNodes]);
+const CLUSTER_HEALTH: Listener =
+    Listener::tcp(4240, "health checks between nodes").reached_by(&[ListenerClient::AllNodes]);
 const AGENT_HEALTH: Listener = Listener::tcp(9879, "health").on_loopback();
 const AGENT_GOPS: Listener = Listener::tcp(9890, "debugging").on_loopback();
 const AGENT_METRICS: Listener = Listener::tcp(9962, "metrics");
@@ -51,11 +52,11 @@ pub const NETWORK: PodNetwork = PodNetwork {
     proxy_mark: Some((0xf00, 0x200)),
 };
 
-fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, _: &ClusterFacts) -> Vec<Value> {
     let version = blueprint.spec().network.cilium();
     let config_map = k8s::config_map(CONFIG, settings());
     // A second operator stands by on another control-plane node. There is no surge, since its ports would be taken.
-    let replicas = blueprint.spec().count(keelyard_spec::Role::ControlPlane).min(2);
+    let replicas = blueprint.spec().node_count(keelyard_spec::Role::ControlPlane).min(2);
     let rollout = json!({"replicas": replicas, "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}});
     let workloads = [
         k8s::node_daemon_set(AGENT, agent::pod(version)),
@@ -126,7 +127,7 @@ fn operator(blueprint: &Blueprint) -> Value {
     // No node is ready before the operator has created Cilium's CRDs. A cordon is not tolerated, because a drain would
     // then never finish.
     let mut tolerations = k8s::control_plane_tolerations(blueprint);
-    let startup_taints = ["node.kubernetes.io/not-ready", crate::cloud::UNINITIALIZED];
+    let startup_taints = ["node.kubernetes.io/not-ready", crate::cloud::UNINITIALIZED_TAINT];
     tolerations.extend(startup_taints.map(|key| json!({"key": key, "operator": "Exists"})));
     json!({
         "serviceAccountName": OPERATOR,

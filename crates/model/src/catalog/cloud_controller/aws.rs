@@ -1,23 +1,23 @@
 //! The cloud controller manager for AWS.
 
-use keelyard_spec::{Provider, Spec};
+use keelyard_spec::{ProviderSpec, Spec};
 use serde_json::Value;
 
 use super::{Controller, component};
 use crate::catalog::BuiltinAddon;
 use crate::catalog::cloud_common::{CloudConfig, ini_section};
 use crate::cloud::iam::Policy;
-use crate::cloud::{Names, Rights, fact};
-use crate::{Blueprint, Site};
+use crate::cloud::{CloudNames, CloudPermissions, fact};
+use crate::{Blueprint, ClusterFacts};
 
 const NAME: &str = "aws-cloud-controller-manager";
 
 pub const ADDON: BuiltinAddon =
     BuiltinAddon { cloud_permissions: Some(permissions), ..BuiltinAddon::new(NAME, &[component(NAME)], objects) };
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let spec = blueprint.spec();
-    let Provider::Aws(aws) = &spec.provider else { return Vec::new() };
+    let ProviderSpec::Aws(aws) = &spec.provider else { return Vec::new() };
     let version = match spec.kubernetes.version.minor {
         ..=31 => "1.31.8",
         32 => "1.32.5",
@@ -32,7 +32,7 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
         ("Region", aws.region.clone()),
         ("VPC", facts.cloud.fact(fact::NETWORK)),
         ("SubnetID", facts.cloud.fact(fact::SUBNET)),
-        ("KubernetesClusterID", Names::new(spec, &facts.cloud.id).for_controllers()),
+        ("KubernetesClusterID", CloudNames::new(spec, &facts.cloud.id).cluster_name_for_controllers()),
     ];
     let controller = Controller {
         name: NAME,
@@ -46,7 +46,7 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
 }
 
 /// The upstream policy without routes and volumes, and with every change limited to resources with the cluster's tag.
-fn permissions(_: &Spec, names: Names) -> Vec<Rights> {
+fn permissions(_: &Spec, names: CloudNames) -> Vec<CloudPermissions> {
     let anywhere = [
         (
             "ec2",

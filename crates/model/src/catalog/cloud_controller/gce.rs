@@ -1,13 +1,13 @@
 //! The cloud controller manager for GCE.
 
-use keelyard_spec::{Provider, Spec};
+use keelyard_spec::{ProviderSpec, Spec};
 use serde_json::Value;
 
 use super::{Controller, component};
 use crate::catalog::cloud_common::{CloudConfig, ini_section};
 use crate::catalog::{BuiltinAddon, k8s};
-use crate::cloud::{Names, Rights, compute_permissions, fact};
-use crate::{Blueprint, Site};
+use crate::cloud::{CloudNames, CloudPermissions, compute_permissions, fact};
+use crate::{Blueprint, ClusterFacts};
 
 const NAME: &str = "gce-cloud-controller-manager";
 const IMAGE: &str = "registry.k8s.io/cloud-provider-gcp/cloud-controller-manager:v35.0.0";
@@ -15,13 +15,13 @@ const IMAGE: &str = "registry.k8s.io/cloud-provider-gcp/cloud-controller-manager
 pub const ADDON: BuiltinAddon =
     BuiltinAddon { cloud_permissions: Some(permissions), ..BuiltinAddon::new(NAME, &[component(NAME)], objects) };
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
-    let Provider::Gce(gce) = &blueprint.spec().provider else { return Vec::new() };
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
+    let ProviderSpec::Gce(gce) = &blueprint.spec().provider else { return Vec::new() };
     let settings = [
         ("project-id", gce.project.clone()),
         ("network-name", facts.cloud.fact(fact::NETWORK)),
         ("subnetwork-name", facts.cloud.fact(fact::SUBNET)),
-        ("node-tags", Names::new(blueprint.spec(), &facts.cloud.id).for_controllers()),
+        ("node-tags", CloudNames::new(blueprint.spec(), &facts.cloud.id).cluster_name_for_controllers()),
         ("multizone", true.to_string()),
     ];
     let controller = Controller {
@@ -36,7 +36,7 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     controller.objects(blueprint, facts)
 }
 
-fn permissions(_: &Spec, _: Names) -> Vec<Rights> {
+fn permissions(_: &Spec, _: CloudNames) -> Vec<CloudPermissions> {
     vec![compute_permissions(&[
         ("addresses", "create createInternal delete deleteInternal get list use useInternal"),
         ("firewalls", "create delete get update"),

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::cloud_common::{self, CloudConfig};
 use super::{Component, Placement, k8s};
-use crate::cloud::{Names, UNINITIALIZED};
-use crate::{Blueprint, CONTROL_PLANE_LABEL, Listener, Site};
+use crate::cloud::{CloudNames, UNINITIALIZED_TAINT};
+use crate::{Blueprint, CONTROL_PLANE_LABEL, ClusterFacts, Listener};
 
 const HEALTH: Listener = Listener::tcp(10258, "health and metrics");
 
@@ -29,7 +29,7 @@ struct Controller {
 }
 
 impl Controller {
-    fn objects(self, blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+    fn objects(self, blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
         let name = self.name;
         let rules = [
             k8s::rule("", &["nodes"], &["get", "list", "watch", "update", "patch", "delete"]),
@@ -47,11 +47,14 @@ impl Controller {
         objects
     }
 
-    fn pod(&self, blueprint: &Blueprint, facts: &Site, settings: Value) -> Value {
+    fn pod(&self, blueprint: &Blueprint, facts: &ClusterFacts, settings: Value) -> Value {
         let args = [
             format!("--cloud-provider={}", self.provider),
             CloudConfig::flag(),
-            format!("--cluster-name={}", Names::new(blueprint.spec(), &facts.cloud.id).for_controllers()),
+            format!(
+                "--cluster-name={}",
+                CloudNames::new(blueprint.spec(), &facts.cloud.id).cluster_name_for_controllers()
+            ),
             "--controllers=cloud-node-controller,cloud-node-lifecycle-controller,service-lb-controller".to_owned(),
             // The pod network has its own tunnels, and keelyard allocates the pod ranges.
             "--configure-cloud-routes=false".to_owned(),
@@ -72,7 +75,7 @@ impl Controller {
             extra["command"] = json!([command]);
         }
         // Every node has the `uninitialized` taint until this controller has run.
-        let startup_taints = [UNINITIALIZED, "node.kubernetes.io/not-ready"];
+        let startup_taints = [UNINITIALIZED_TAINT, "node.kubernetes.io/not-ready"];
         let mut tolerations = k8s::control_plane_tolerations(blueprint);
         tolerations.extend(startup_taints.map(|key| json!({"key": key, "operator": "Exists", "effect": "NoSchedule"})));
         json!({

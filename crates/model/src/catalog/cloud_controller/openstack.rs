@@ -1,13 +1,13 @@
 //! The cloud controller manager for OpenStack.
 
-use keelyard_spec::{OpenstackProvider, Provider, Version};
+use keelyard_spec::{OpenstackProvider, ProviderSpec, Version};
 use serde_json::Value;
 
 use super::{Controller, component};
 use crate::catalog::cloud_common::{CLOUD_CONFIG_DIR, CLOUD_CONFIG_FILE, CloudConfig, ini_section};
 use crate::catalog::{BuiltinAddon, k8s};
-use crate::cloud::{CloudSite, fact, secret};
-use crate::{Blueprint, Site};
+use crate::cloud::{CloudFacts, fact, secret};
+use crate::{Blueprint, ClusterFacts};
 
 const NAME: &str = "openstack-cloud-controller-manager";
 const CA_FILE: &str = "ca.crt";
@@ -19,7 +19,7 @@ pub const ADDON: BuiltinAddon =
     BuiltinAddon { cloud_permissions: Some(|_, _| Vec::new()), ..BuiltinAddon::new(NAME, &[component(NAME)], objects) };
 
 /// A `cloud.conf` with the credentials for Keystone, followed by the sections in `extra`.
-pub fn settings(cloud: &CloudSite, extra: &str) -> CloudConfig {
+pub fn settings(cloud: &CloudFacts, extra: &str) -> CloudConfig {
     let mut global = vec![
         ("auth-url", cloud.fact(fact::AUTH_URL)),
         ("application-credential-id", cloud.secret(secret::CREDENTIAL_ID)),
@@ -27,7 +27,7 @@ pub fn settings(cloud: &CloudSite, extra: &str) -> CloudConfig {
     ];
     global.extend(known(cloud, [("region", fact::REGION), ("os-endpoint-type", fact::INTERFACE)]));
     let mut files = Vec::new();
-    if let Some(ca) = cloud.facts.get(fact::CA) {
+    if let Some(ca) = cloud.values.get(fact::CA) {
         global.push(("ca-file", format!("{CLOUD_CONFIG_DIR}/{CA_FILE}")));
         files.push((CA_FILE, ca.clone()));
     }
@@ -44,14 +44,14 @@ pub fn settings(cloud: &CloudSite, extra: &str) -> CloudConfig {
 }
 
 /// Pairs each setting with the value of its fact, and leaves out those whose fact this cloud lacks.
-fn known<const N: usize>(cloud: &CloudSite, settings: [(&'static str, &str); N]) -> Vec<(&'static str, String)> {
-    settings.into_iter().filter_map(|(name, key)| Some((name, cloud.facts.get(key)?.clone()))).collect()
+fn known<const N: usize>(cloud: &CloudFacts, settings: [(&'static str, &str); N]) -> Vec<(&'static str, String)> {
+    settings.into_iter().filter_map(|(name, key)| Some((name, cloud.values.get(key)?.clone()))).collect()
 }
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let spec = blueprint.spec();
     let cloud = &facts.cloud;
-    let Provider::Openstack(openstack) = &spec.provider else { return Vec::new() };
+    let ProviderSpec::Openstack(openstack) = &spec.provider else { return Vec::new() };
     let controller = Controller {
         name: NAME,
         provider: "openstack",
@@ -63,7 +63,7 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     controller.objects(blueprint, facts)
 }
 
-fn load_balancer_settings(openstack: &OpenstackProvider, cloud: &CloudSite) -> Vec<(&'static str, String)> {
+fn load_balancer_settings(openstack: &OpenstackProvider, cloud: &CloudFacts) -> Vec<(&'static str, String)> {
     let chosen = &openstack.load_balancer;
     let is_enabled = cloud.fact(fact::LOAD_BALANCERS) == "true" && !chosen.is_disabled();
     let mut settings = vec![
@@ -78,7 +78,7 @@ fn load_balancer_settings(openstack: &OpenstackProvider, cloud: &CloudSite) -> V
         return settings;
     }
     // The controller always names a provider to Octavia, and its default is `amphora`.
-    if let Some(provider) = chosen.provider.as_ref().or(cloud.facts.get(fact::LOAD_BALANCER_PROVIDER)) {
+    if let Some(provider) = chosen.provider.as_ref().or(cloud.values.get(fact::LOAD_BALANCER_PROVIDER)) {
         settings.push(("lb-provider", provider.clone()));
         if provider == "ovn" {
             // OVN refuses the default, ROUND_ROBIN.

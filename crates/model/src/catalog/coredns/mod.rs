@@ -1,13 +1,13 @@
 //! CoreDNS, the cluster's DNS.
 
-use keelyard_spec::release::Part;
-use keelyard_spec::{Provider, Role, Spec};
+use keelyard_spec::release::CoreImage;
+use keelyard_spec::{ProviderSpec, Role, Spec};
 use serde_json::{Value, json};
 
 use super::k8s;
 use super::{BuiltinAddon, Component, Placement};
 use crate::ports::API_SERVER;
-use crate::{Blueprint, Listener, Site};
+use crate::{Blueprint, ClusterFacts, Listener};
 
 const NAME: &str = "coredns";
 /// The Service's name and the pods' label, by which other tools find cluster DNS.
@@ -27,7 +27,7 @@ pub const ADDON: BuiltinAddon = BuiltinAddon::new(
     objects,
 );
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let spec = blueprint.spec();
     let config_map = k8s::config_map(NAME, json!({"Corefile": corefile(spec, facts)}));
     let nodes: u64 = spec.pools.iter().map(|pool| u64::from(pool.count)).sum();
@@ -53,8 +53,8 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
 }
 
 /// Uses only what CoreDNS 1.8.4 knows, which is the version of source `packages`.
-fn corefile(spec: &Spec, facts: &Site) -> String {
-    let is_isolated = matches!(&spec.provider, Provider::Local(local) if !local.uplink);
+fn corefile(spec: &Spec, facts: &ClusterFacts) -> String {
+    let is_isolated = matches!(&spec.provider, ProviderSpec::Local(local) if !local.uplink);
     // `forward` stops CoreDNS from starting when resolv.conf names no server.
     let forward = if is_isolated || facts.no_resolver {
         ""
@@ -96,7 +96,7 @@ fn service(spec: &Spec) -> Value {
 }
 
 /// Points CoreDNS straight at the API server if there is only one, so that it need not wait for kube-proxy.
-fn direct_api_env(facts: &Site) -> Option<Value> {
+fn direct_api_env(facts: &ClusterFacts) -> Option<Value> {
     let servers: Vec<_> = facts.nodes.iter().filter(|node| node.role == Role::ControlPlane).collect();
     let [only] = servers.as_slice() else { return None };
     let address = json!([
@@ -106,7 +106,7 @@ fn direct_api_env(facts: &Site) -> Option<Value> {
     Some(address)
 }
 
-fn pod(blueprint: &Blueprint, facts: &Site) -> Value {
+fn pod(blueprint: &Blueprint, facts: &ClusterFacts) -> Value {
     let same_node =
         json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"k8s-app": APP}}});
     let mut pod = json!({
@@ -121,7 +121,7 @@ fn pod(blueprint: &Blueprint, facts: &Site) -> Value {
         "securityContext": {"sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": DNS.port.to_string()}]},
         "containers": [{
             "name": NAME,
-            "image": blueprint.spec().release().image(Part::CoreDns),
+            "image": blueprint.spec().release().image(CoreImage::CoreDns),
             "args": ["-conf", "/etc/coredns/Corefile"],
             "ports": SERVED.map(|(name, listener)| k8s::container_port(name, listener)),
             "readinessProbe": k8s::probe(READY, "/ready", 1, 3),

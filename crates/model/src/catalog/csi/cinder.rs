@@ -1,14 +1,14 @@
 //! The CSI driver for OpenStack's Cinder.
 
-use keelyard_spec::Provider;
+use keelyard_spec::ProviderSpec;
 use serde_json::{Value, json};
 
 use super::{Class, Driver, components};
 use crate::catalog::BuiltinAddon;
 use crate::catalog::cloud_common::CloudConfig;
 use crate::catalog::cloud_controller::openstack;
-use crate::cloud::{Names, fact};
-use crate::{Blueprint, Site};
+use crate::cloud::{CloudNames, fact};
+use crate::{Blueprint, ClusterFacts};
 
 const NAME: &str = "cinder-csi";
 const NODE: &str = "cinder-csi-node";
@@ -19,16 +19,17 @@ pub const ADDON: BuiltinAddon = BuiltinAddon {
     ..BuiltinAddon::new(NAME, &components(NAME, NODE), objects)
 };
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     // On a cloud without Cinder the driver would never start, and the cluster would never be ready.
     if facts.cloud.fact(fact::VOLUMES) == "false" {
         return Vec::new();
     }
-    let Provider::Openstack(settings) = &blueprint.spec().provider else { return Vec::new() };
+    let ProviderSpec::Openstack(settings) = &blueprint.spec().provider else { return Vec::new() };
     // With topology, a volume is requested in its node's zone, which fails where Cinder's zones have other names.
     let zones_match = facts.cloud.fact(fact::VOLUME_TOPOLOGY) == "true";
     let topology = format!("--with-topology={}", settings.volume_topology.unwrap_or(zones_match));
-    let cluster = format!("--cluster={}", Names::new(blueprint.spec(), &facts.cloud.id).for_controllers());
+    let cluster =
+        format!("--cluster={}", CloudNames::new(blueprint.spec(), &facts.cloud.id).cluster_name_for_controllers());
     let driver = Driver {
         provisioner: "cinder.csi.openstack.org",
         controller: NAME,

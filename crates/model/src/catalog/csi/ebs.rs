@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::{Class, Driver, components};
 use crate::catalog::{BuiltinAddon, cloud_common};
 use crate::cloud::iam::{self, Policy};
-use crate::cloud::{Names, Rights};
-use crate::{Blueprint, Site};
+use crate::cloud::{CloudNames, CloudPermissions};
+use crate::{Blueprint, ClusterFacts};
 
 const NAME: &str = "ebs-csi";
 const NODE: &str = "ebs-csi-node";
@@ -15,8 +15,8 @@ const NODE: &str = "ebs-csi-node";
 pub const ADDON: BuiltinAddon =
     BuiltinAddon { cloud_permissions: Some(permissions), ..BuiltinAddon::new(NAME, &components(NAME, NODE), objects) };
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
-    let cluster = Names::new(blueprint.spec(), &facts.cloud.id).for_controllers();
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
+    let cluster = CloudNames::new(blueprint.spec(), &facts.cloud.id).cluster_name_for_controllers();
     let mut controller_args = vec!["controller".to_owned(), format!("--k8s-tag-cluster-id={cluster}")];
     let labels = cloud_common::label_list(blueprint.spec());
     if !labels.is_empty() {
@@ -40,7 +40,7 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
 }
 
 /// The upstream policy without snapshots and clones, and with every change limited to resources with the cluster's tag.
-fn permissions(spec: &Spec, names: Names) -> Vec<Rights> {
+fn permissions(spec: &Spec, names: CloudNames) -> Vec<CloudPermissions> {
     let read = "DescribeAvailabilityZones DescribeInstances DescribeInstanceTypes DescribeSnapshots DescribeTags \
                 DescribeVolumes DescribeVolumesModifications DescribeVolumeStatus";
     let policy = Policy::new()

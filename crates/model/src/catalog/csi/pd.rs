@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Class, Driver, components};
 use crate::catalog::{BuiltinAddon, cloud_common};
-use crate::cloud::{GCE_CLUSTER_LABEL, Names, Rights, compute_permissions};
-use crate::{Blueprint, ClassKind, Site};
+use crate::cloud::{CloudNames, CloudPermissions, GCE_CLUSTER_LABEL, compute_permissions};
+use crate::{Blueprint, ClassKind, ClusterFacts};
 
 const NAME: &str = "pd-csi";
 const NODE: &str = "pd-csi-node";
@@ -15,7 +15,7 @@ const NODE: &str = "pd-csi-node";
 pub const ADDON: BuiltinAddon =
     BuiltinAddon { cloud_permissions: Some(permissions), ..BuiltinAddon::new(NAME, &components(NAME, NODE), objects) };
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let mut labels = cloud_common::label_list(blueprint.spec());
     labels.push(format!("{GCE_CLUSTER_LABEL}={}", facts.cloud.id));
     let driver = Driver {
@@ -37,7 +37,7 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
 }
 
 /// Hyperdisk gets a class if some pool can attach nothing else. It is the default if no pool that runs pods can.
-fn classes(blueprint: &Blueprint, facts: &Site) -> Vec<Class> {
+fn classes(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Class> {
     let spec = blueprint.spec();
     let is_hyperdisk_only = |pool: &Pool| pool.machine_types().any(needs_hyperdisk);
     let runs_pods = |pool: &&Pool| pool.max_nodes() > 0 && (pool.role == Role::Worker || !spec.has_workers());
@@ -61,7 +61,7 @@ fn classes(blueprint: &Blueprint, facts: &Site) -> Vec<Class> {
     types.iter().map(|&name| Class { name, fields: json!({"parameters": {"type": name}}) }).collect()
 }
 
-fn permissions(_: &Spec, _: Names) -> Vec<Rights> {
+fn permissions(_: &Spec, _: CloudNames) -> Vec<CloudPermissions> {
     let permissions = compute_permissions(&[
         ("disks", "create delete get list resize setLabels update use useReadOnly"),
         ("instances", "attachDisk detachDisk get list"),
@@ -69,5 +69,5 @@ fn permissions(_: &Spec, _: Names) -> Vec<Rights> {
         ("zoneOperations", "get"),
         ("zones", "get list"),
     ]);
-    vec![permissions, Rights::UseNodeAccounts]
+    vec![permissions, CloudPermissions::UseNodeAccounts]
 }

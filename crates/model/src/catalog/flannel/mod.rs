@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 
 use super::k8s;
 use super::{Addressing, BuiltinAddon, Component, Placement, PodNetwork};
-use crate::{Blueprint, Client, Listener, Site};
+use crate::{Blueprint, ClusterFacts, Listener, ListenerClient};
 
 const NAME: &str = "flannel";
 const IMAGE: &str = "ghcr.io/flannel-io/flannel:v0.28.9";
 const PLUGIN_IMAGE: &str = "ghcr.io/flannel-io/flannel-cni-plugin:v1.9.1-flannel3";
 const CONFIG_DIR: &str = "/etc/kube-flannel";
 
-const VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
+const VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN").reached_by(&[ListenerClient::AllNodes]);
 const HEALTH: Listener = Listener::tcp(8081, "health").on_loopback();
 
 pub const NETWORK: PodNetwork = PodNetwork {
@@ -23,7 +23,7 @@ pub const NETWORK: PodNetwork = PodNetwork {
     proxy_mark: None,
 };
 
-fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, _: &ClusterFacts) -> Vec<Value> {
     let network =
         json!({"Network": blueprint.spec().network.pod_cidr, "Backend": {"Type": "vxlan", "Port": VXLAN.port}});
     let plugins = json!({"name": NAME, "cniVersion": "0.3.1", "plugins": [

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::k8s::{self, READ};
 use super::{BuiltinAddon, Component, Placement};
-use crate::{Blueprint, ClassKind, Listener, Site};
+use crate::{Blueprint, ClassKind, ClusterFacts, Listener};
 
 pub const NAME: &str = "ingress";
 
@@ -18,7 +18,7 @@ const COMPONENTS: &[Component] =
 
 pub(crate) const ADDON: BuiltinAddon = BuiltinAddon::new(NAME, COMPONENTS, objects);
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let rules = [
         k8s::rule("", &["nodes", "secrets", "services"], READ),
         k8s::rule("discovery.k8s.io", &["endpointslices"], k8s::WATCH),

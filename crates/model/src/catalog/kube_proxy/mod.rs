@@ -2,8 +2,8 @@
 
 mod node_kind;
 
-use keelyard_spec::release::Part;
-use keelyard_spec::{Cni, ProviderKind, Source, Spec};
+use keelyard_spec::release::CoreImage;
+use keelyard_spec::{BundleSource, Cni, ProviderKind, Spec};
 use serde_json::{Value, json};
 
 use self::node_kind::NodeKind;
@@ -11,7 +11,7 @@ use super::k8s;
 use super::{BuiltinAddon, Component, Placement};
 use crate::node_files::hardening;
 use crate::ports::{KUBE_PROXY_HEALTH, KUBE_PROXY_METRICS};
-use crate::{Blueprint, Site};
+use crate::{Blueprint, ClusterFacts};
 
 const NAME: &str = "kube-proxy";
 const CONFIG_DIR: &str = "/var/lib/kube-proxy";
@@ -24,7 +24,7 @@ pub const ADDON: BuiltinAddon = BuiltinAddon::new(
     objects,
 );
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let mut objects =
         vec![k8s::service_account(NAME), k8s::cluster_role_binding("keelyard:kube-proxy", "system:node-proxier", NAME)];
     for &node_kind in NodeKind::all(facts) {
@@ -44,10 +44,14 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
 /// Cilium writes iptables rules of its own, so it gets the mode that shares them. Only the official image has
 /// iptables in it.
 fn mode(spec: &Spec) -> &'static str {
-    if spec.network.cni == Cni::Cilium && spec.kubernetes.source == Source::Upstream { "iptables" } else { "nftables" }
+    if spec.network.cni == Cni::Cilium && spec.kubernetes.source == BundleSource::Upstream {
+        "iptables"
+    } else {
+        "nftables"
+    }
 }
 
-fn config(spec: &Spec, facts: &Site) -> Value {
+fn config(spec: &Spec, facts: &ClusterFacts) -> Value {
     let mut config = json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
         "kind": "KubeProxyConfiguration",
@@ -92,7 +96,7 @@ fn kubeconfig(node_kind: NodeKind) -> Value {
     })
 }
 
-fn pod(spec: &Spec, facts: &Site, config_map: &str) -> Value {
+fn pod(spec: &Spec, facts: &ClusterFacts, config_map: &str) -> Value {
     let mut variables = vec![k8s::field_env("NODE_NAME", "spec.nodeName")];
     if facts.nodes_are_containers {
         variables.push(json!({"name": "GOGC", "value": crate::node_files::GC_PERCENT_IN_CONTAINERS}));
@@ -118,7 +122,7 @@ fn pod(spec: &Spec, facts: &Site, config_map: &str) -> Value {
         "serviceAccountName": NAME,
         "containers": [{
             "name": NAME,
-            "image": spec.release().image(Part::KubeProxy),
+            "image": spec.release().image(CoreImage::KubeProxy),
             "command": [NAME, format!("--config={CONFIG_DIR}/config.conf"), "--hostname-override=$(NODE_NAME)"],
             "env": variables,
             "securityContext": {"privileged": true},

@@ -4,7 +4,7 @@ use keelyard_spec::Role;
 use serde_json::{Value, json};
 
 use crate::ports::{API_PROXY, API_SERVER};
-use crate::{POOL_LABEL, Site};
+use crate::{ClusterFacts, POOL_LABEL};
 
 /// A name in every API server's certificate. On unmanaged nodes, the pods resolve it to the control-plane addresses.
 const API_NAME: &str = "kubernetes";
@@ -18,8 +18,8 @@ pub enum NodeKind {
 }
 
 impl NodeKind {
-    pub fn all(facts: &Site) -> &'static [Self] {
-        if facts.guests_invited { &[Self::Managed, Self::Unmanaged] } else { &[Self::Managed] }
+    pub fn all(facts: &ClusterFacts) -> &'static [Self] {
+        if facts.allows_unmanaged_nodes { &[Self::Managed, Self::Unmanaged] } else { &[Self::Managed] }
     }
 
     pub fn name(self, base: &str) -> String {
@@ -38,7 +38,7 @@ impl NodeKind {
     }
 
     /// The pod's fields that select its nodes and let it resolve the API's name.
-    pub fn pod(self, facts: &Site) -> Value {
+    pub fn pod(self, facts: &ClusterFacts) -> Value {
         let operator = match self {
             Self::Managed => "Exists",
             Self::Unmanaged => "DoesNotExist",

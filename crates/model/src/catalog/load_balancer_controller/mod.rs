@@ -3,16 +3,16 @@
 mod permissions;
 mod webhooks;
 
-use keelyard_spec::Provider;
+use keelyard_spec::ProviderSpec;
 use serde_json::{Value, json};
 
 use super::{BuiltinAddon, Component, Placement, cloud_common, k8s, only_on_aws};
-use crate::cloud::{LOAD_BALANCER_CONTROLLER as NAME, Names, fact};
-use crate::{Blueprint, Client, Listener, ReleaseFile, Site};
+use crate::cloud::{CloudNames, LOAD_BALANCER_CONTROLLER as NAME, fact};
+use crate::{Blueprint, ClusterFacts, Listener, ListenerClient, ReleaseFile};
 
 const VERSION: &str = "v3.3.0";
 
-const WEBHOOKS: Listener = Listener::tcp(9443, "admission webhooks").reached_by(&[Client::ControlPlane]);
+const WEBHOOKS: Listener = Listener::tcp(9443, "admission webhooks").reached_by(&[ListenerClient::ControlPlane]);
 const METRICS: Listener = Listener::tcp(9442, "metrics");
 const HEALTH: Listener = Listener::tcp(61779, "health");
 
@@ -34,11 +34,11 @@ pub const ADDON: BuiltinAddon = BuiltinAddon {
     ..BuiltinAddon::new(NAME, COMPONENTS, objects)
 };
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let spec = blueprint.spec();
-    let Provider::Aws(aws) = &spec.provider else { return Vec::new() };
+    let ProviderSpec::Aws(aws) = &spec.provider else { return Vec::new() };
     let mut args = vec![
-        format!("--cluster-name={}", Names::new(spec, &facts.cloud.id).for_controllers()),
+        format!("--cluster-name={}", CloudNames::new(spec, &facts.cloud.id).cluster_name_for_controllers()),
         format!("--aws-region={}", aws.region),
         format!("--aws-vpc-id={}", facts.cloud.fact(fact::NETWORK)),
         format!("--webhook-bind-port={}", WEBHOOKS.port),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::catalog::cloud_common;
 use crate::catalog::k8s::{self, READ};
 use crate::cloud::iam::Policy;
-use crate::cloud::{Names, Rights};
+use crate::cloud::{CloudNames, CloudPermissions};
 
 const EDIT: &[&str] = &["get", "list", "watch", "patch", "update"];
 const WRITE: &[&str] = &["patch", "update"];
@@ -30,7 +30,7 @@ pub fn rbac_rules() -> Vec<Value> {
 }
 
 /// The upstream policy without WAF Classic, Shield and Outposts. Every change is limited to this cluster's resources.
-pub fn iam_policy(_: &Spec, names: Names) -> Vec<Rights> {
+pub fn iam_policy(_: &Spec, names: CloudNames) -> Vec<CloudPermissions> {
     let anywhere = [
         ("acm", "DescribeCertificate ListCertificates"),
         ("cognito-idp", "DescribeUserPoolClient"),
@@ -62,7 +62,7 @@ pub fn iam_policy(_: &Spec, names: Names) -> Vec<Rights> {
     let policy = Policy::new()
         .allow(&anywhere)
         .allow(&on_tagged_resources)
-        .when(json!({"StringEquals": {format!("aws:ResourceTag/{ELBV2_GROUP}/cluster"): names.for_controllers()}}))
+        .when(json!({"StringEquals": {format!("aws:ResourceTag/{ELBV2_GROUP}/cluster"): names.cluster_name_for_controllers()}}))
         // This statement covers the nodes' security group that keelyard leaves to the controllers.
         .allow(&[rules])
         .when_tagged(&names.controllers_tag())

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{NAME, WEBHOOKS};
 use crate::catalog::webhook_common;
-use crate::cloud::CloudSite;
+use crate::cloud::CloudFacts;
 
 struct Hook {
     path: &'static str,
@@ -25,7 +25,7 @@ const VALIDATING: &[Hook] = &[
     Hook { path: "validate-networking-v1-ingress", group: "networking.k8s.io", version: "v1", resource: "ingresses" },
 ];
 
-pub fn objects(cloud: &CloudSite) -> [Value; 4] {
+pub fn objects(cloud: &CloudFacts) -> [Value; 4] {
     let [secret, service] = webhook_common::backend(NAME, WEBHOOKS, cloud);
     [
         secret,
@@ -35,7 +35,7 @@ pub fn objects(cloud: &CloudSite) -> [Value; 4] {
     ]
 }
 
-fn configuration(kind: &str, hooks: &[Hook], cloud: &CloudSite) -> Value {
+fn configuration(kind: &str, hooks: &[Hook], cloud: &CloudFacts) -> Value {
     let webhook = |hook: &Hook| {
         json!({
             "name": format!("{}.elbv2.k8s.aws", hook.resource),

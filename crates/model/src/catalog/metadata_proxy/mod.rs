@@ -1,18 +1,18 @@
 //! The proxy that hides a GCE node's identity and settings from its pods. It runs only on nodes that have its label.
 
-use keelyard_spec::Provider;
+use keelyard_spec::ProviderSpec;
 use serde_json::{Value, json};
 
 use super::{BuiltinAddon, Component, Placement, k8s};
 use crate::cloud::{METADATA_PROXY as NAME, METADATA_PROXY_LABEL};
 use crate::ports::METADATA_PROXY;
-use crate::{Blueprint, Site};
+use crate::{Blueprint, ClusterFacts};
 
 pub const ADDON: BuiltinAddon =
     BuiltinAddon::new(NAME, &[Component::new(NAME, Placement::EveryNode, &[METADATA_PROXY])], objects);
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
-    let Provider::Gce(gce) = &blueprint.spec().provider else { return Vec::new() };
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
+    let ProviderSpec::Gce(gce) = &blueprint.spec().provider else { return Vec::new() };
     let pod = json!({
         "nodeSelector": {METADATA_PROXY_LABEL: "true"},
         "automountServiceAccountToken": false,

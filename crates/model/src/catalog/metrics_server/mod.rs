@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::k8s::{self, RBAC, READ};
 use super::{BuiltinAddon, Component, Egress, Placement, Unsupported};
 use crate::ports::KUBELET;
-use crate::{Blueprint, Listener, Site};
+use crate::{Blueprint, ClusterFacts, Listener};
 
 const NAME: &str = "metrics-server";
 const IMAGE: &str = "registry.k8s.io/metrics-server/metrics-server:v0.8.0";
@@ -35,7 +35,7 @@ fn unsupported(spec: &Spec) -> Option<Unsupported> {
     })
 }
 
-fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, _: &ClusterFacts) -> Vec<Value> {
     let rules = [k8s::rule("", &["nodes/metrics"], &["get"]), k8s::rule("", &["nodes", "pods"], READ)];
     let mut readers = k8s::cluster_role("keelyard:metrics-reader", &[k8s::rule(GROUP, &["nodes", "pods"], READ)]);
     for role in ["admin", "edit", "view"] {

@@ -1,7 +1,7 @@
 //! The exporters for machines and for probes.
 
 use keelyard_spec::Spec;
-use keelyard_spec::release::MonitoringPart;
+use keelyard_spec::release::MonitoringComponent;
 use serde_json::{Value, json};
 
 use super::{
@@ -30,7 +30,7 @@ pub fn node_exporter(spec: &Spec) -> Value {
     let pod = json!({
         "hostPID": true,
         "automountServiceAccountToken": false,
-        "containers": [container(spec, NODE_EXPORTER, MonitoringPart::NodeExporter, extra)],
+        "containers": [container(spec, NODE_EXPORTER, MonitoringComponent::NodeExporter, extra)],
         "volumes": [k8s::host_path("root", "/", "Directory"), k8s::host_directory("keelyard", paths::METRICS)],
     });
     k8s::node_daemon_set(NODE_EXPORTER, pod)
@@ -48,7 +48,7 @@ pub fn blackbox(blueprint: &Blueprint) -> [Value; 3] {
     });
     let pod = json!({
         "automountServiceAccountToken": false,
-        "containers": [container(blueprint.spec(), BLACKBOX_EXPORTER, MonitoringPart::BlackboxExporter, extra)],
+        "containers": [container(blueprint.spec(), BLACKBOX_EXPORTER, MonitoringComponent::BlackboxExporter, extra)],
         "volumes": [{"name": "settings", "configMap": {"name": BLACKBOX_EXPORTER}}],
     });
     let pod = k8s::merged(pod, scheduling_constraints(blueprint));

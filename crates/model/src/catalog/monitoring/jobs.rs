@@ -1,6 +1,6 @@
 //! Scrape jobs: one for each component that declares metrics, and four for what users annotate.
 
-use keelyard_spec::Source;
+use keelyard_spec::BundleSource;
 use serde_json::{Value, json};
 
 use super::exporters::PROBE_MODULE;
@@ -32,10 +32,10 @@ pub fn all(blueprint: &Blueprint) -> Vec<Value> {
 
 /// Prometheus 3 fails a target that sends no valid Content-Type, unless its job names a protocol to assume.
 /// Prometheus 2, which source `packages` has, assumes this one and refuses the field.
-fn with_fallback_protocol(job: Value, source: Source) -> Value {
+fn with_fallback_protocol(job: Value, source: BundleSource) -> Value {
     match source {
-        Source::Packages => job,
-        Source::Upstream => k8s::merged(job, json!({"fallback_scrape_protocol": "PrometheusText0.0.4"})),
+        BundleSource::Packages => job,
+        BundleSource::Upstream => k8s::merged(job, json!({"fallback_scrape_protocol": "PrometheusText0.0.4"})),
     }
 }
 
@@ -162,14 +162,14 @@ fn ingress_probes() -> Value {
 
 #[cfg(test)]
 mod tests {
-    use keelyard_spec::{Context, SourceFile};
+    use keelyard_spec::{SourceFile, SpecContext};
 
     use super::*;
     use crate::UserObjects;
 
-    fn jobs_with_a_fallback(source: Source) -> Vec<Value> {
+    fn jobs_with_a_fallback(source: BundleSource) -> Vec<Value> {
         let text = format!("{{name: demo, kubernetes: {{source: {source}}}, addons: [monitoring]}}");
-        let parsed = keelyard_spec::parse(&SourceFile::new("spec", text), &Context::new("/", "/"), None).unwrap();
+        let parsed = keelyard_spec::parse(&SourceFile::new("spec", text), &SpecContext::new("/", "/"), None).unwrap();
         let blueprint = Blueprint::new(&parsed.spec, &parsed.spans, UserObjects::new()).unwrap();
         let jobs = all(&blueprint).into_iter().filter(|job| job["fallback_scrape_protocol"] == "PrometheusText0.0.4");
         jobs.map(|job| job["job_name"].clone()).collect()
@@ -177,7 +177,7 @@ mod tests {
 
     #[test]
     fn only_prometheus_3_is_told_what_to_assume_of_annotated_targets() {
-        assert_eq!(jobs_with_a_fallback(Source::Upstream), ["annotated-services", "annotated-pods"]);
-        assert!(jobs_with_a_fallback(Source::Packages).is_empty());
+        assert_eq!(jobs_with_a_fallback(BundleSource::Upstream), ["annotated-services", "annotated-pods"]);
+        assert!(jobs_with_a_fallback(BundleSource::Packages).is_empty());
     }
 }

@@ -6,13 +6,13 @@ mod exporters;
 mod jobs;
 mod prometheus;
 
-use keelyard_spec::release::MonitoringPart;
+use keelyard_spec::release::MonitoringComponent;
 use keelyard_spec::{Monitoring, Role, Spec};
 use serde_json::{Value, json};
 
 pub(crate) use self::jobs::job_names;
 use super::{BuiltinAddon, Component, Placement, k8s};
-use crate::{Bind, Blueprint, Listener, Nodes, Site};
+use crate::{Bind, Blueprint, ClusterFacts, Listener, NodeScope};
 
 pub const NAMESPACE: &str = Monitoring::NAME;
 /// The name of Prometheus's Service, Deployment, account and Secret.
@@ -34,7 +34,7 @@ pub(crate) const ADDON: BuiltinAddon = BuiltinAddon {
     ..BuiltinAddon::new(Monitoring::NAME, COMPONENTS, objects)
 };
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let Some(options) = blueprint.spec().monitoring() else { return Vec::new() };
     // node-exporter needs the host's network and files.
     let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}});
@@ -63,26 +63,26 @@ fn in_monitoring_namespace(mut object: Value) -> Value {
 }
 
 /// The nodes on which Prometheus may run: the workers, unless the cluster may have no untainted worker.
-pub(crate) fn prometheus_nodes(spec: &Spec) -> Nodes {
+pub(crate) fn prometheus_nodes(spec: &Spec) -> NodeScope {
     let mut workers = spec.pools.iter().filter(|pool| pool.role == Role::Worker);
     let has_untainted_worker = workers.any(|pool| pool.count > 0 && pool.taints.is_empty());
-    if has_untainted_worker { Nodes::Role(Role::Worker) } else { Nodes::All }
+    if has_untainted_worker { NodeScope::Role(Role::Worker) } else { NodeScope::All }
 }
 
 /// The tolerations or affinity that put a pod on [`prometheus_nodes`].
 fn scheduling_constraints(blueprint: &Blueprint) -> Value {
-    if prometheus_nodes(blueprint.spec()) == Nodes::All {
+    if prometheus_nodes(blueprint.spec()) == NodeScope::All {
         return json!({"tolerations": k8s::control_plane_tolerations(blueprint)});
     }
     let term = json!({"matchExpressions": [{"key": crate::CONTROL_PLANE_LABEL, "operator": "DoesNotExist"}]});
     json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}})
 }
 
-fn container(spec: &Spec, name: &str, part: MonitoringPart, extra: Value) -> Value {
+fn container(spec: &Spec, name: &str, part: MonitoringComponent, extra: Value) -> Value {
     let base = json!({
         "name": name,
         "image": part.image(spec.kubernetes.source),
-        "command": [format!("/bin/{}", part.program())],
+        "command": [format!("/bin/{}", part.binary())],
         "securityContext": k8s::unprivileged(&[]),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "resources": {"requests": {"cpu": "10m", "memory": "24Mi"}},

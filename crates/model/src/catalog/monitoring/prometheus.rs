@@ -1,13 +1,13 @@
 //! The Prometheus server, its configuration, and the check of a new configuration.
 
-use keelyard_spec::release::{BUSYBOX_IMAGE, MonitoringPart, TOOLBOX_IMAGE};
+use keelyard_spec::release::{BUSYBOX_IMAGE, MonitoringComponent, TOOLBOX_IMAGE};
 use keelyard_spec::{Monitoring, yaml};
 use serde_json::{Value, json};
 
 use super::{
     PROMETHEUS as NAME, WEB, alerts, container, in_monitoring_namespace, jobs, k8s, scheduling_constraints, service,
 };
-use crate::{Blueprint, Site, Trial};
+use crate::{Blueprint, ClusterFacts, ConfigCheck};
 
 const CONFIG: &str = "/etc/prometheus/prometheus.yml";
 const DATA: &str = "/prometheus";
@@ -55,20 +55,20 @@ fn settings_mount() -> Value {
     k8s::mount_read_only("settings", "/etc/prometheus")
 }
 
-pub fn config_check(blueprint: &Blueprint) -> Option<Trial> {
+pub fn config_check(blueprint: &Blueprint) -> Option<ConfigCheck> {
     let check = json!({"command": ["/bin/promtool", "check", "config", CONFIG], "volumeMounts": [settings_mount()]});
-    let check = container(blueprint.spec(), "check", MonitoringPart::Prometheus, check);
+    let check = container(blueprint.spec(), "check", MonitoringComponent::Prometheus, check);
     let pod = pod(blueprint, CHECK_NAME, json!({"restartPolicy": "Never", "containers": [check]}));
     let options = blueprint.spec().monitoring()?;
-    Some(Trial {
-        settings: in_monitoring_namespace(settings(blueprint, options, NAME)),
-        copy: in_monitoring_namespace(settings(blueprint, options, CHECK_NAME)),
+    Some(ConfigCheck {
+        secret: in_monitoring_namespace(settings(blueprint, options, NAME)),
+        candidate_secret: in_monitoring_namespace(settings(blueprint, options, CHECK_NAME)),
         pod: in_monitoring_namespace(k8s::object("v1", "Pod", CHECK_NAME, json!({"spec": pod}))),
-        readers: format!("k8s-app={NAME}"),
+        reader_selector: format!("k8s-app={NAME}"),
     })
 }
 
-pub fn objects(blueprint: &Blueprint, facts: &Site, options: &Monitoring) -> Vec<Value> {
+pub fn objects(blueprint: &Blueprint, facts: &ClusterFacts, options: &Monitoring) -> Vec<Value> {
     let rules = [
         k8s::rule("", &["nodes", "pods", "services", "endpoints"], k8s::READ),
         k8s::rule("", &["nodes/metrics"], &["get"]),
@@ -127,10 +127,10 @@ fn server(blueprint: &Blueprint, options: &Monitoring) -> Value {
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
         "volumeMounts": [settings_mount(), k8s::mount("data", DATA)],
     });
-    container(blueprint.spec(), NAME, MonitoringPart::Prometheus, extra)
+    container(blueprint.spec(), NAME, MonitoringComponent::Prometheus, extra)
 }
 
-fn reloader(facts: &Site) -> Value {
+fn reloader(facts: &ClusterFacts) -> Value {
     json!({
         "name": "reloader",
         "image": if facts.has_other_runtime { BUSYBOX_IMAGE } else { TOOLBOX_IMAGE },
@@ -144,7 +144,7 @@ fn reloader(facts: &Site) -> Value {
 #[cfg(test)]
 mod tests {
     use base64::prelude::{BASE64_STANDARD, Engine};
-    use keelyard_spec::{Context, SourceFile};
+    use keelyard_spec::{SourceFile, SpecContext};
 
     use super::*;
     use crate::UserObjects;
@@ -153,7 +153,7 @@ mod tests {
     fn the_certificate_alert_fires_under_both_names_and_alertmanager_gets_only_the_released_one() {
         let text = "{name: demo, addons: [{name: monitoring, options: {alertmanagers: ['alertmanager:9093']}}]}";
         let parsed =
-            keelyard_spec::parse(&SourceFile::new("spec", text.to_owned()), &Context::new("/", "/"), None).unwrap();
+            keelyard_spec::parse(&SourceFile::new("spec", text.to_owned()), &SpecContext::new("/", "/"), None).unwrap();
         let blueprint = Blueprint::new(&parsed.spec, &parsed.spans, UserObjects::new()).unwrap();
 
         let rules = alerts::all(&blueprint);
@@ -165,14 +165,17 @@ mod tests {
         let secret = settings(&blueprint, blueprint.spec().monitoring().unwrap(), NAME);
         let config = BASE64_STANDARD.decode(secret["data"]["prometheus.yml"].as_str().unwrap()).unwrap();
         let file = SourceFile::new("prometheus.yml", String::from_utf8(config).unwrap());
-        let config = yaml::parse(&file, &yaml::Limits::MANIFEST).unwrap()[0].to_json();
+        let config = yaml::parse(&file, &yaml::YamlLimits::MANIFEST).unwrap()[0].to_json();
         let dropped = json!([{"action": "drop", "source_labels": ["alertname"], "regex": "CertificateExpiringSoon"}]);
         assert_eq!(config["alerting"]["alert_relabel_configs"], dropped);
     }
 
     #[test]
     fn the_reloader_has_an_image_that_every_nodes_runtime_can_get() {
-        assert_eq!(reloader(&Site::default())["image"], TOOLBOX_IMAGE);
-        assert_eq!(reloader(&Site { has_other_runtime: true, ..Site::default() })["image"], BUSYBOX_IMAGE);
+        assert_eq!(reloader(&ClusterFacts::default())["image"], TOOLBOX_IMAGE);
+        assert_eq!(
+            reloader(&ClusterFacts { has_other_runtime: true, ..ClusterFacts::default() })["image"],
+            BUSYBOX_IMAGE
+        );
     }
 }

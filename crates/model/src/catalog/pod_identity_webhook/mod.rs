@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::k8s::{self, RBAC, READ};
 use super::{BuiltinAddon, Component, Placement, cloud_common, webhook_common};
-use crate::cloud::{CloudSite, POD_IDENTITY_WEBHOOK as NAME, STS_AUDIENCE, iam, principal_name, role_arn};
-use crate::{Blueprint, Listener, Site};
+use crate::cloud::{CloudFacts, POD_IDENTITY_WEBHOOK as NAME, STS_AUDIENCE, iam, principal_name, role_arn};
+use crate::{Blueprint, ClusterFacts, Listener};
 
 const IMAGE: &str = "public.ecr.aws/eks/amazon-eks-pod-identity-webhook:v0.6.17";
 const CERTIFICATE_DIR: &str = "/etc/webhook/certs";
@@ -18,7 +18,7 @@ const COMPONENTS: &[Component] = &[Component::new(NAME, Placement::PodNetwork, &
 
 pub const ADDON: BuiltinAddon = BuiltinAddon { has_webhook: true, ..BuiltinAddon::new(NAME, COMPONENTS, objects) };
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let spec = blueprint.spec();
     let cloud = &facts.cloud;
     let role = format!("keelyard:{NAME}");
@@ -36,7 +36,7 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
 }
 
 /// The webhook's configuration: each role, by the `namespace/name` of its service account.
-fn roles(spec: &Spec, cloud: &CloudSite) -> Value {
+fn roles(spec: &Spec, cloud: &CloudFacts) -> Value {
     let entries = spec.service_account_roles().iter().map(|role| {
         let arn = role_arn(spec, cloud, &principal_name(role));
         (role.account(), json!({"RoleARN": arn, "Audience": STS_AUDIENCE, "UseRegionalSTS": true}))
@@ -75,7 +75,7 @@ fn pod(spec: &Spec) -> Value {
 
 /// The webhook fails closed, since a pod that was admitted without its role would never get it. Only the pods that have
 /// a role are sent to it, so that no other pod depends on it.
-fn webhook(spec: &Spec, cloud: &CloudSite) -> Value {
+fn webhook(spec: &Spec, cloud: &CloudFacts) -> Value {
     let accounts: Vec<String> = spec.service_account_roles().iter().map(|role| role.account()).collect();
     // A mirror pod has no service account.
     let has_role = format!(

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::{BuiltinAddon, Component, Placement, cloud_common, k8s, only_on_aws};
 use crate::cloud::iam::{self, Policy};
-use crate::cloud::{Names, Rights, TERMINATION_HANDLER as NAME, fact};
-use crate::{Blueprint, Listener, Site};
+use crate::cloud::{CloudNames, CloudPermissions, TERMINATION_HANDLER as NAME, fact};
+use crate::{Blueprint, ClusterFacts, Listener};
 
 const IMAGE: &str = "public.ecr.aws/aws-ec2/aws-node-termination-handler:v1.25.5";
 
@@ -21,7 +21,7 @@ pub const ADDON: BuiltinAddon = BuiltinAddon {
     ..BuiltinAddon::new(NAME, COMPONENTS, objects)
 };
 
-fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
     let enabled = [
         "ENABLE_SQS_TERMINATION_DRAINING",
         "CHECK_TAG_BEFORE_DRAINING",
@@ -33,7 +33,7 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     ];
     let settings = enabled.into_iter().map(|name| (name, true.to_string())).chain([
         ("QUEUE_URL", facts.cloud.fact(fact::QUEUE)),
-        ("MANAGED_TAG", Names::new(blueprint.spec(), &facts.cloud.id).controllers_tag()),
+        ("MANAGED_TAG", CloudNames::new(blueprint.spec(), &facts.cloud.id).controllers_tag()),
         ("PROBES_SERVER_PORT", HEALTH.port.to_string()),
         ("LOG_FORMAT_VERSION", 2.to_string()),
     ]);
@@ -59,7 +59,7 @@ fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     objects
 }
 
-fn permissions(spec: &Spec, names: Names) -> Vec<Rights> {
+fn permissions(spec: &Spec, names: CloudNames) -> Vec<CloudPermissions> {
     let policy = Policy::new()
         .allow(&[("autoscaling", "DescribeAutoScalingInstances DescribeTags"), ("ec2", "DescribeInstances")])
         .allow_on("sqs", "DeleteMessage ReceiveMessage", iam::arn(spec, "sqs", &names.queue()))

@@ -104,7 +104,7 @@ impl IdentityProof for Aws {
         Ok(self.instance.get_metadata("instance-id").await?.success()?.trim().to_owned())
     }
 
-    async fn make(&self, binding: &str) -> Result<String> {
+    async fn create(&self, binding: &str) -> Result<String> {
         let url = format!("{}/?{ACTION}", self.sts);
         let headers = [(BINDING_HEADER, binding)];
         let signable = SignableRequest::new("GET", &url, headers.into_iter(), SignableBody::Bytes(&[]))?;

@@ -157,7 +157,7 @@ impl IdentityProof for Gce {
         Ok(self.get_metadata("name", &[]).await?.success()?.trim().to_owned())
     }
 
-    async fn make(&self, binding: &str) -> Result<String> {
+    async fn create(&self, binding: &str) -> Result<String> {
         let audience = audience(binding);
         let query = [("audience", audience.as_str()), ("format", "full")];
         Ok(self.get_metadata("service-accounts/default/identity", &query).await?.success()?.trim().to_owned())

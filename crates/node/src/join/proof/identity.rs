@@ -13,7 +13,7 @@ pub trait IdentityProof: Send + Sync {
     async fn node_name(&self) -> Result<String>;
 
     /// Runs on a worker, and returns a proof that this instance sent the claim that `binding` identifies.
-    async fn make(&self, binding: &str) -> Result<String>;
+    async fn create(&self, binding: &str) -> Result<String>;
 
     /// Runs on the control plane, and returns the instance that created the proof, if it is in the group. `proof` is
     /// untrusted input.

@@ -9,15 +9,15 @@ use anyhow::Result;
 
 pub use self::gce::{Gce, GceEndpoints};
 pub use self::identity::{IdentityProof, ScalingGroup, VerifiedInstance};
-use super::Cloud;
+use super::InstanceIdentityProvider;
 pub use crate::cloud::Environment;
 
-pub fn of(cloud: &Cloud, environment: &Environment) -> Result<Box<dyn IdentityProof>> {
+pub fn for_cloud(cloud: &InstanceIdentityProvider, environment: &Environment) -> Result<Box<dyn IdentityProof>> {
     Ok(match cloud {
-        Cloud::Aws { region, account, worker_role } => {
+        InstanceIdentityProvider::Aws { region, account, worker_role } => {
             Box::new(aws::Aws::new(region, account, worker_role, environment)?)
         }
-        Cloud::Gce { project, metadata_address } => {
+        InstanceIdentityProvider::Gce { project, metadata_address } => {
             Box::new(Gce::new(project, GceEndpoints::new(*metadata_address, environment))?)
         }
     })

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
-use keelyard_kube::{Access, Api};
-use keelyard_pki::{Profile, SigningRequest};
-use keelyard_protocol::identity::{self, Identity};
+use keelyard_kube::{Api, ApiClientConfig};
+use keelyard_pki::{CertificateProfile, SigningRequest};
+use keelyard_protocol::identity::{self, NodeIdentity};
 use keelyard_protocol::renewal;
 use keelyard_spec::Certificates;
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::JoinService;
 use super::record::{self, JoinRecord, RangeRules};
 use crate::join::proof::{ScalingGroup, VerifiedInstance};
-use crate::join::{Application, Claim, Grant, JoinError, Offer, PoolOffer, require, sha256};
+use crate::join::{JoinClaim, JoinError, JoinOffer, JoinRequest, JoinResponse, PoolOffer, require, sha256};
 
 /// How far a claim's timestamp may differ from this machine's clock.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
@@ -26,11 +26,11 @@ const REGISTER_TIMEOUT: Duration = Duration::from_secs(45);
 impl JoinService {
     pub(super) async fn admit(
         &self,
-        Application { claim, proof }: &Application,
-        offer: &Offer,
+        JoinRequest { claim, proof }: &JoinRequest,
+        offer: &JoinOffer,
         pool: &str,
         pool_offer: &PoolOffer,
-    ) -> Result<Grant, JoinError> {
+    ) -> Result<JoinResponse, JoinError> {
         let now = Timestamp::now();
         require!(
             now.duration_since(claim.made_at).abs() <= CLOCK_TOLERANCE,
@@ -69,13 +69,13 @@ impl JoinService {
         let registered = timeout(REGISTER_TIMEOUT, record::register(&api, node, &join_record, rules));
         let pod_range = registered.await.with_context(|| format!("cannot register {name} in time"))??;
 
-        let identity = Identity { name, address: *address };
+        let identity = NodeIdentity { name, address: *address };
         let certificates: Option<Certificates> = serde_json::from_value(pool_offer.setup["certificates"].clone())?;
         let Certificates { auto_renew, lifetime } = certificates.unwrap_or_default();
-        let issue = |request, profile: Profile| offer.signer.issue_for(request, &profile, now);
-        let grant = Grant {
-            client_certificate: issue(&client, identity.client_profile().lasting(lifetime.duration()))?,
-            serving_certificate: issue(&serving, identity.serving_profile().lasting(lifetime.duration()))?,
+        let issue = |request, profile: CertificateProfile| offer.signer.issue_for(request, &profile, now);
+        let grant = JoinResponse {
+            client_certificate: issue(&client, identity.client_profile().with_lifetime(lifetime.duration()))?,
+            serving_certificate: issue(&serving, identity.serving_profile().with_lifetime(lifetime.duration()))?,
             renewal_certificate: auto_renew.then(|| issue(&client, renewal::profile(identity))).transpose()?,
             name: name.clone(),
             address: *address,
@@ -85,7 +85,7 @@ impl JoinService {
             cluster_name: offer.cluster_name.clone(),
             trust: offer.trust.clone(),
             chain: offer.chain.clone(),
-            binary_digest: pool_offer.program.clone(),
+            binary_digest: pool_offer.node_binary.clone(),
             setup: pool_offer.setup.clone(),
         };
         eprintln!("admitted {name} at {address} to the pool {pool}, with the pod range {pod_range}");
@@ -94,29 +94,30 @@ impl JoinService {
 
     /// Connects as `system:masters`. A narrower role would protect nothing from a process that holds the CA's key, and
     /// could be missing when it is needed.
-    fn api(&self, offer: &Offer) -> Result<Api> {
-        let profile = Profile::client("keelyard:join-service", &["system:masters"]);
-        let profile = Profile { lifetime: SignedDuration::from_mins(10), ..profile };
+    fn api(&self, offer: &JoinOffer) -> Result<Api> {
+        let profile = CertificateProfile::client("keelyard:join-service", &["system:masters"]);
+        let profile = CertificateProfile { lifetime: SignedDuration::from_mins(10), ..profile };
         let pair = offer.signer.issue(&profile, Timestamp::now())?;
-        let api = Api::new(Access {
+        let api = Api::new(ApiClientConfig {
             server: &self.config.api_server,
             ca_pem: &offer.trust,
             cert_pem: &pair.cert,
             key_pem: &pair.key,
             tls_server_name: Some("kubernetes"),
         });
-        Ok(api?.with_retries_for(Duration::from_secs(10)))
+        Ok(api?.with_retry_timeout(Duration::from_secs(10)))
     }
 }
 
-fn node_object(instance: &VerifiedInstance, claim: &Claim, pool_offer: &PoolOffer) -> Value {
-    let identity = Identity { name: &instance.name, address: instance.address };
+fn node_object(instance: &VerifiedInstance, claim: &JoinClaim, pool_offer: &PoolOffer) -> Value {
+    let identity = NodeIdentity { name: &instance.name, address: instance.address };
     let mut node = identity.bare_node(pool_offer.arch, claim.cpus, claim.memory_bytes);
     for part in ["labels", "annotations"] {
-        for (key, value) in pool_offer.marks["metadata"][part].as_object().into_iter().flatten() {
+        for (key, value) in pool_offer.labels_and_taints["metadata"][part].as_object().into_iter().flatten() {
             node["metadata"][part][key] = value.clone();
         }
     }
-    node["spec"] = json!({"providerID": instance.provider_id, "taints": pool_offer.marks["spec"]["taints"]});
+    node["spec"] =
+        json!({"providerID": instance.provider_id, "taints": pool_offer.labels_and_taints["spec"]["taints"]});
     node
 }

@@ -19,7 +19,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use jiff::Timestamp;
 use keelyard_model::user_data::JOIN_SERVER_NAME;
-use keelyard_pki::{Authority, CA_LIFETIME, Profile};
+use keelyard_pki::{Authority, CA_LIFETIME, CertificateProfile};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -28,7 +28,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
-use super::Config;
+use super::JoinServiceConfig;
 use super::proof::{self, Environment, IdentityProof};
 
 /// Even with one open file per connection, the service stays under the usual limit of 1024 descriptors.
@@ -43,22 +43,22 @@ const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
 const MAX_HEADER_BYTES: usize = 16 << 10;
 
 pub struct JoinService {
-    config: Config,
+    config: JoinServiceConfig,
     proof: Box<dyn IdentityProof>,
     tls: TlsAcceptor,
     verification_slots: Semaphore,
 }
 
 pub async fn run(config: &Path) -> Result<()> {
-    let config = Config::read(config)?;
+    let config = JoinServiceConfig::read(config)?;
     let listener =
         TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
-    let proof = proof::of(&config.cloud, &Environment::of_this_process())?;
+    let proof = proof::for_cloud(&config.cloud, &Environment::from_process())?;
     match JoinService::new(config, proof)?.serve(listener).await {}
 }
 
 impl JoinService {
-    pub fn new(config: Config, proof: Box<dyn IdentityProof>) -> Result<Self> {
+    pub fn new(config: JoinServiceConfig, proof: Box<dyn IdentityProof>) -> Result<Self> {
         let tls = tls(&config.authority)?;
         Ok(Self { config, proof, tls, verification_slots: Semaphore::new(MAX_CONCURRENT_VERIFICATIONS) })
     }
@@ -107,8 +107,8 @@ impl JoinService {
 
 /// The key lives only in this process, so its certificate may last as long as the CA.
 fn tls(authority: &Authority) -> Result<TlsAcceptor> {
-    let profile = Profile::server("keelyard-join-service", vec![JOIN_SERVER_NAME.to_owned()], Vec::new());
-    let pair = authority.issue(&Profile { lifetime: CA_LIFETIME, ..profile }, Timestamp::now())?;
+    let profile = CertificateProfile::server("keelyard-join-service", vec![JOIN_SERVER_NAME.to_owned()], Vec::new());
+    let pair = authority.issue(&CertificateProfile { lifetime: CA_LIFETIME, ..profile }, Timestamp::now())?;
     let chain = vec![CertificateDer::from_pem_slice(pair.cert.as_bytes())?];
     let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into());
     let config = config.with_safe_default_protocol_versions()?.with_no_client_auth();

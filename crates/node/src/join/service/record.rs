@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use keelyard_kube::object::{name, text};
-use keelyard_kube::{Api, Kind, Refusal, Scope};
+use keelyard_kube::{Api, Kind, ListScope, StatusError};
 use keelyard_model::{PodRangeAllocator, SearchFrom};
 use keelyard_protocol::files::parse_versioned;
 use serde::{Deserialize, Serialize};
@@ -63,7 +63,7 @@ pub async fn register(
 ) -> Result<Ipv4Net, JoinError> {
     node["metadata"]["annotations"][ANNOTATION] = json!(record).to_string().into();
     let name = name(&node);
-    let scope = Scope::all().named(name);
+    let scope = ListScope::all().named(name);
     let awaited = format!("the controller-manager to give {name} a pod range");
     loop {
         match rules.large {
@@ -83,7 +83,7 @@ pub async fn register(
             return Ok(range);
         }
         // A Node's range is immutable. The controller-manager allocates in sequence, so a new Node gets another range.
-        api.delete_exactly(&live).await?;
+        api.delete_if_same_uid(&live).await?;
     }
 }
 
@@ -106,7 +106,7 @@ async fn claim_with_range(
 }
 
 async fn ranges_of_others(api: &Api, own_name: &str) -> Result<Vec<Ipv4Net>> {
-    let nodes = api.list(&Kind::NODE, &Scope::all()).await?;
+    let nodes = api.list(&Kind::NODE, &ListScope::all()).await?;
     let others = nodes.iter().filter(|node| name(node) != own_name);
     Ok(others.filter_map(|node| text(&node["spec"]["podCIDR"]).parse().ok()).collect())
 }
@@ -122,7 +122,7 @@ async fn claim(api: &Api, node: &Value, record: &JoinRecord) -> Result<(), JoinE
                 let recorded: JoinRecord = parse_versioned(recorded.as_bytes(), VERSION)?;
                 // The cloud has just confirmed which instance has this name, so the Node belongs to one that is gone.
                 if recorded.machine != record.machine {
-                    api.delete_exactly(&live).await?;
+                    api.delete_if_same_uid(&live).await?;
                     continue;
                 }
                 require!(recorded.keys == record.keys, "{name} has joined already, with other keys");
@@ -135,7 +135,7 @@ async fn claim(api: &Api, node: &Value, record: &JoinRecord) -> Result<(), JoinE
             }
         };
         match written {
-            Err(error) if Refusal::of(&error).is_some_and(|refusal| refusal.code == 409) => {}
+            Err(error) if StatusError::of(&error).is_some_and(|refusal| refusal.code == 409) => {}
             written => return Ok(written.map(drop)?),
         }
     }

@@ -14,7 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::time::timeout;
 
 use super::{JoinService, READ_TIMEOUT};
-use crate::join::{Application, JoinError, Offer};
+use crate::join::{JoinError, JoinOffer, JoinRequest};
 
 /// The limit is several times the size of a session token and two signing requests.
 const MAX_BODY_BYTES: usize = 32 << 10;
@@ -53,13 +53,13 @@ impl JoinService {
             (_, ["v1", "clusters", cluster, "pools", pool, endpoint]) => (*cluster, *pool, *endpoint),
             _ => return Ok(not_found("path")),
         };
-        let offer = Offer::read(&self.config.offer)?;
+        let offer = JoinOffer::read(&self.config.offer)?;
         let pool_offer = match offer.pools.get(pool) {
             Some(pool_offer) if cluster == self.config.cluster_id => pool_offer,
             _ => return Ok(not_found("cluster or pool")),
         };
         Ok(match (head.method.as_str(), endpoint) {
-            ("GET", "program") => pool_offer.program.clone().into_response(),
+            ("GET", "program") => pool_offer.node_binary.clone().into_response(),
             ("GET", "cloud") => Json(&self.config.cloud).into_response(),
             ("POST", "join") => match read_join_request(body).await {
                 Ok(request) => Json(self.admit(&request, &offer, pool, pool_offer).await?).into_response(),
@@ -72,7 +72,7 @@ impl JoinService {
     /// Serves a blob by its digest. Only an authenticated worker learns any digest but that of `keelyard-node`. The
     /// only supported form of the `Range` header is `bytes=N-`.
     async fn blob(&self, sha256: &str, range: Option<&str>) -> Result<Response> {
-        if !Offer::read(&self.config.offer)?.blobs().contains(sha256) {
+        if !JoinOffer::read(&self.config.offer)?.blobs().contains(sha256) {
             return Ok(not_found("blob"));
         }
         let mut file = tokio::fs::File::from_std(fs_err::File::open(self.config.store.join(sha256))?.into());
@@ -96,7 +96,7 @@ impl JoinService {
     }
 }
 
-async fn read_join_request(body: Incoming) -> Result<Application, (StatusCode, String)> {
+async fn read_join_request(body: Incoming) -> Result<JoinRequest, (StatusCode, String)> {
     let limit = format!("the limit of {} KiB", MAX_BODY_BYTES >> 10);
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over {limit}")));

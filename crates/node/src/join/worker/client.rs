@@ -14,14 +14,14 @@ use reqwest::header::RANGE;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, RequestBuilder, Response, StatusCode};
 
-use crate::join::{Application, Claim, Cloud, Grant};
+use crate::join::{InstanceIdentityProvider, JoinClaim, JoinRequest, JoinResponse};
 
 pub(super) const EXECUTABLE: u32 = 0o555;
 /// This is longer than the service may take to admit a worker.
 const READ_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_ATTEMPTS_WITHOUT_PROGRESS: u32 = 5;
 
-pub struct Client {
+pub struct JoinClient {
     http: reqwest::Client,
     endpoint: String,
     base: String,
@@ -29,7 +29,7 @@ pub struct Client {
     pool: String,
 }
 
-impl Client {
+impl JoinClient {
     /// `endpoint` is `host:port`.
     pub async fn new(ca_pem: &[u8], endpoint: &str, cluster_id: &str, pool: &str) -> Result<Self> {
         let resolved = tokio::net::lookup_host(endpoint).await.with_context(|| format!("cannot resolve {endpoint}"))?;
@@ -48,15 +48,15 @@ impl Client {
         })
     }
 
-    pub fn binding(&self, claim: &Claim) -> String {
+    pub fn binding(&self, claim: &JoinClaim) -> String {
         claim.binding(&self.cluster_id, &self.pool)
     }
 
-    pub async fn cloud(&self) -> Result<Cloud> {
+    pub async fn cloud(&self) -> Result<InstanceIdentityProvider> {
         Ok(self.send(self.http.get(self.pool_url("cloud"))).await?.json().await?)
     }
 
-    pub async fn join(&self, request: &Application) -> Result<Grant> {
+    pub async fn join(&self, request: &JoinRequest) -> Result<JoinResponse> {
         let response = self.send(self.http.post(self.pool_url("join")).json(request)).await?;
         let body = response.bytes().await?;
         // serde's error message is left out, because it may quote a password.

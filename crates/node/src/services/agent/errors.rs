@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use keelyard_kube::Refusal;
+use keelyard_kube::StatusError;
 use tokio::time::Instant;
 
 /// An API server that has just started may refuse a good token for a moment.
@@ -51,7 +51,7 @@ struct Unauthorized(Option<Instant>);
 impl Unauthorized {
     /// Records the latest request's error, if it had one, and returns whether 401 has lasted too long.
     fn persists(&mut self, error: Option<&anyhow::Error>, now: Instant) -> bool {
-        let is_refused = error.and_then(Refusal::of).is_some_and(|refusal| refusal.code == 401);
+        let is_refused = error.and_then(StatusError::of).is_some_and(|refusal| refusal.code == 401);
         if !is_refused {
             self.0 = None;
             return false;
@@ -71,7 +71,7 @@ mod tests {
         let mut now = Instant::now();
         codes.iter().any(|&code| {
             now += Duration::from_secs(20);
-            let refusal = Refusal { code, reason: String::new(), message: String::new(), causes: Vec::new() };
+            let refusal = StatusError { code, reason: String::new(), message: String::new(), causes: Vec::new() };
             let error = anyhow::Error::new(refusal).context("cannot watch nodes");
             unauthorized.persists((code != 200).then_some(&error), now)
         })

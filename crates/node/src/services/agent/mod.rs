@@ -24,7 +24,7 @@ pub const READY_AT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::
 
 /// One job of the agent. All parts share one thread, so work that blocks belongs in `spawn_blocking`.
 #[async_trait(?Send)]
-pub trait Part: Send + Sync {
+pub trait AgentPart: Send + Sync {
     /// Runs until the agent is stopped. An error stops the whole agent, and kubelet restarts it.
     async fn run(&self, api: &Api) -> Result<()>;
 
@@ -41,7 +41,7 @@ pub trait Part: Send + Sync {
 /// Runs the parts until SIGTERM. They leave the node as it is, so a restart disturbs no pod.
 ///
 /// `proxy` is the node's API proxy, as `host:port`. Where nothing listens there, the `kubernetes` Service is used.
-pub async fn run(parts: Vec<Arc<dyn Part>>, proxy: Option<&str>, metrics_at: Option<SocketAddr>) -> Result<()> {
+pub async fn run(parts: Vec<Arc<dyn AgentPart>>, proxy: Option<&str>, metrics_at: Option<SocketAddr>) -> Result<()> {
     ensure!(!parts.is_empty(), "no part of the agent is enabled; see `keelyard-node agent --help`");
     if let Some(address) = metrics_at {
         let parts = parts.clone();
@@ -67,7 +67,7 @@ async fn connect(proxy: Option<&str>) -> Result<Api> {
         && !matches!(timeout(Duration::from_secs(1), TcpStream::connect(proxy)).await, Ok(Ok(_)))
     {
         eprintln!("nothing listens on {proxy}: using the kubernetes Service");
-        return Api::in_pod(None);
+        return Api::in_cluster(None);
     }
-    Api::in_pod(proxy)
+    Api::in_cluster(proxy)
 }

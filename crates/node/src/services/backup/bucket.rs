@@ -122,7 +122,7 @@ impl Bucket {
             checksum.update(&chunk);
             to.write_all(&chunk).with_context(failed)?;
         }
-        Ok(checksum.holds())
+        Ok(checksum.is_valid())
     }
 }
 
@@ -162,23 +162,23 @@ fn s3(settings: &BTreeMap<String, String>) -> Result<AmazonS3Builder> {
 
 #[cfg(test)]
 mod tests {
-    use keelyard_testbed::web::{Reply, Server};
+    use keelyard_testbed::web::{HttpReply, HttpServer};
 
     use super::*;
 
     /// Answers as S3 does for a bucket in Ireland: whatever is not signed for there is redirected, to no location.
-    fn bucket_in_ireland() -> Server {
+    fn bucket_in_ireland() -> HttpServer {
         let listing = "<ListBucketResult><Contents><Key>all/one</Key><Size>3</Size>\
                        <LastModified>2026-01-02T03:04:05Z</LastModified></Contents></ListBucketResult>";
-        let server = Server::start(move |request| {
+        let server = HttpServer::start(move |request| {
             let is_signed_right = request.header("authorization").is_some_and(|text| text.contains("/eu-west-1/s3/"));
-            let reply = if is_signed_right { Reply::new(200, listing) } else { Reply::new(301, "") };
+            let reply = if is_signed_right { HttpReply::new(200, listing) } else { HttpReply::new(301, "") };
             Some(reply.with_header("x-amz-bucket-region", "eu-west-1"))
         });
         server.unwrap()
     }
 
-    fn settings_for(server: &Server) -> BTreeMap<String, String> {
+    fn settings_for(server: &HttpServer) -> BTreeMap<String, String> {
         let settings =
             [("AWS_ENDPOINT_URL", server.origin()), ("AWS_ACCESS_KEY_ID", "dummy"), ("AWS_SECRET_ACCESS_KEY", "dummy")];
         settings.map(|(name, value)| (name.to_owned(), value.to_owned())).into()

@@ -9,7 +9,7 @@ mod schedule;
 mod store;
 mod writer;
 
-pub use keelyard_protocol::backup::{Cluster, Identity, Status, Stored, open};
+pub use keelyard_protocol::backup::{BackupSecretKey, BackupSource, NodeBackupStatus, StoredBackup, open};
 
 pub use self::schedule::{BackupOutcome, CONFIG_VERSION, Config, run_now, run_scheduled};
 pub use self::store::{BackupStore, fetch};

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use keelyard_protocol::backup::{Cluster, Failure, Recipient, Status, Stored};
-use keelyard_protocol::files::{folder_of, parse_versioned, write_if_changed};
+use keelyard_protocol::backup::{BackupFailure, BackupSource, NodeBackupStatus, Recipient, StoredBackup};
+use keelyard_protocol::files::{parent_directory, parse_versioned, write_if_changed};
 use serde::{Deserialize, Serialize};
 
 use super::store::BackupStore;
@@ -22,7 +22,7 @@ pub const CONFIG_VERSION: u32 = 1;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Config {
     pub version: u32,
-    pub cluster: Cluster,
+    pub cluster: BackupSource,
     /// The first endpoint is this node's own member.
     pub etcd: etcd::EtcdAccess,
     pub recipient: Recipient,
@@ -34,7 +34,7 @@ pub struct Config {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aws_region: Option<String>,
     pub keep: NonZeroUsize,
-    /// Where the [`Status`] is kept. A backup for a bucket is staged beside it, so this belongs on a real disk.
+    /// Where the [`NodeBackupStatus`] is kept. A backup for a bucket is staged beside it, so this belongs on a real disk.
     pub status_file: PathBuf,
 }
 
@@ -52,16 +52,16 @@ impl Config {
 pub enum BackupOutcome {
     /// Another node takes this backup.
     NotLeader,
-    Written(Stored),
+    Written(StoredBackup),
 }
 
 /// Takes, verifies and stores one backup if this node's member leads etcd, then applies `keep`.
 pub async fn run_scheduled(config: &Config) -> Result<BackupOutcome> {
     // An unreadable record of earlier backups is no reason to go without this one.
-    let mut status = Status::read(&config.status_file).unwrap_or_else(|_| Status::empty());
+    let mut status = NodeBackupStatus::read(&config.status_file).unwrap_or_else(|_| NodeBackupStatus::empty());
     let outcome = attempt(config, &mut status).await;
     status.last_failure =
-        outcome.as_ref().err().map(|error| Failure { at: Timestamp::now(), error: format!("{error:#}") });
+        outcome.as_ref().err().map(|error| BackupFailure { at: Timestamp::now(), error: format!("{error:#}") });
     let recorded = write_if_changed(&config.status_file, &serde_json::to_vec_pretty(&status)?, 0o644);
     let outcome = outcome?;
     recorded?;
@@ -69,17 +69,17 @@ pub async fn run_scheduled(config: &Config) -> Result<BackupOutcome> {
 }
 
 /// Takes, verifies and stores one backup, whoever leads etcd. It fails rather than store stale data.
-pub async fn run_now(config: &Config) -> Result<Stored> {
+pub async fn run_now(config: &Config) -> Result<StoredBackup> {
     let etcd = etcd::Client::new(&config.etcd)?;
     let keys = fs_err::read(&config.keys_file)?;
     etcd.await_up_to_date().await?;
     let write = async |file: &mut std::fs::File| {
         write_backup(&etcd, &config.cluster, &keys, &config.recipient, BufWriter::new(file)).await
     };
-    config.store().await?.add(folder_of(&config.status_file), write).await
+    config.store().await?.add(parent_directory(&config.status_file), write).await
 }
 
-async fn attempt(config: &Config, status: &mut Status) -> Result<BackupOutcome> {
+async fn attempt(config: &Config, status: &mut NodeBackupStatus) -> Result<BackupOutcome> {
     let etcd = etcd::Client::new(&config.etcd)?;
     let member = etcd.status(etcd.endpoint()).await?;
     member.leader.context(
@@ -91,7 +91,7 @@ async fn attempt(config: &Config, status: &mut Status) -> Result<BackupOutcome> 
     }
     let stored = run_now(config).await?;
     status.last_success = Some(stored.clone());
-    crate::services::metrics::publish_backup(&folder_of(&config.status_file).join("metrics"), Timestamp::now());
+    crate::services::metrics::publish_backup(&parent_directory(&config.status_file).join("metrics"), Timestamp::now());
     let store = config.store().await?;
     store.retain(config.keep.get(), &stored).await.context("the backup was made, but old ones were not removed")?;
     Ok(BackupOutcome::Written(stored))

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use keelyard_protocol::backup::{created_at, file_name};
-use keelyard_protocol::files::{Staged, remove_abandoned, unless_missing};
+use keelyard_protocol::files::{AtomicFile, remove_stale_partial_files, unless_missing};
 
 use super::bucket::Bucket;
-use keelyard_protocol::backup::{Cluster, Metadata, Stored, archive};
+use keelyard_protocol::backup::{BackupMetadata, BackupSource, StoredBackup, archive};
 
 /// One cluster's backups at a destination.
 pub struct BackupStore {
@@ -21,7 +21,7 @@ pub struct BackupStore {
 
 impl BackupStore {
     /// `to` is an absolute path, `s3://bucket/prefix` or `gs://bucket/prefix`. Nothing is changed yet.
-    pub async fn open(to: &str, cluster: &Cluster, aws_region: Option<&str>) -> Result<Self> {
+    pub async fn open(to: &str, cluster: &BackupSource, aws_region: Option<&str>) -> Result<Self> {
         let directory = format!("{}-{}", cluster.name, cluster.id);
         ensure!(!directory.contains('/'), "{directory:?} cannot be the name of a directory");
         let bucket = Bucket::of(to, aws_region).await?;
@@ -34,14 +34,14 @@ impl BackupStore {
     }
 
     /// Lists the files whose names are those of backups, oldest first.
-    pub async fn list(&self) -> Result<Vec<Stored>> {
+    pub async fn list(&self) -> Result<Vec<StoredBackup>> {
         let files = match &self.bucket {
             Some(bucket) => bucket.list(&self.location).await?,
             None => list_directory(Path::new(&self.location))?,
         };
         let parse = |(name, bytes): (String, u64)| {
             let created = created_at(&name)?;
-            Some(Stored { location: format!("{}/{name}", self.location), created, bytes })
+            Some(StoredBackup { location: format!("{}/{name}", self.location), created, bytes })
         };
         let mut backups: Vec<_> = files.into_iter().filter_map(parse).collect();
         backups.sort_by_key(|backup| backup.created);
@@ -52,15 +52,15 @@ impl BackupStore {
     pub(super) async fn add(
         &self,
         scratch: &Path,
-        write: impl AsyncFnOnce(&mut std::fs::File) -> Result<Metadata>,
-    ) -> Result<Stored> {
+        write: impl AsyncFnOnce(&mut std::fs::File) -> Result<BackupMetadata>,
+    ) -> Result<StoredBackup> {
         let created = Timestamp::from_second(Timestamp::now().as_second())?;
         let name = file_name(created);
         let location = format!("{}/{name}", self.location);
         let directory = if self.bucket.is_some() { scratch } else { Path::new(&self.location) };
-        remove_abandoned(directory)?;
+        remove_stale_partial_files(directory)?;
         let path = directory.join(name);
-        let mut staged = Staged::new(&path, 0o600)?;
+        let mut staged = AtomicFile::new(&path, 0o600)?;
         write(staged.file.as_file_mut())
             .await
             .with_context(|| format!("cannot create a backup in {}", directory.display()))?;
@@ -70,11 +70,11 @@ impl BackupStore {
             Some(bucket) => bucket.upload_verified(staged.file.path(), &location).await?,
             None => staged.commit()?,
         }
-        Ok(Stored { location, created, bytes })
+        Ok(StoredBackup { location, created, bytes })
     }
 
     /// Deletes the oldest of this cluster's backups until `keep` are left. `latest` stays, whatever the clock did.
-    pub(super) async fn retain(&self, keep: usize, latest: &Stored) -> Result<()> {
+    pub(super) async fn retain(&self, keep: usize, latest: &StoredBackup) -> Result<()> {
         let mut others = self.list().await?;
         others.retain(|backup| backup.location != latest.location);
         if others.len() < keep {
@@ -97,7 +97,7 @@ impl BackupStore {
     }
 
     /// Returns whether the backup's own metadata names this cluster. Its file name proves nothing.
-    async fn owns(&self, backup: &Stored) -> Result<bool> {
+    async fn owns(&self, backup: &StoredBackup) -> Result<bool> {
         let metadata = match &self.bucket {
             Some(_) if backup.bytes == 0 => return Ok(false),
             Some(bucket) => {
@@ -128,7 +128,7 @@ fn list_directory(directory: &Path) -> Result<Vec<(String, u64)>> {
 /// Returns a local path for the backup at `location`. An object in a bucket is first downloaded to `download_to`.
 pub async fn fetch(location: &str, download_to: &Path, aws_region: Option<&str>) -> Result<PathBuf> {
     let Some(bucket) = Bucket::of(location, aws_region).await? else { return Ok(location.into()) };
-    let mut staged = Staged::new(download_to, 0o600)?;
+    let mut staged = AtomicFile::new(download_to, 0o600)?;
     bucket.download_verified(location, &mut staged.file).await?;
     staged.commit()?;
     Ok(download_to.to_owned())

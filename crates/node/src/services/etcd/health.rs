@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures::future::join_all;
-use keelyard_protocol::etcd::{EtcdHealth, Freshness, Member, MemberId, Membership};
+use keelyard_protocol::etcd::{EtcdHealth, EtcdMember, MemberId, Membership, SnapshotFreshness};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
@@ -30,7 +30,7 @@ impl Client {
     }
 
     /// Returns the members that can read with a quorum, which the quorum check needs. A learner never can.
-    pub async fn healthy(&self, members: &[Member]) -> BTreeSet<MemberId> {
+    pub async fn healthy(&self, members: &[EtcdMember]) -> BTreeSet<MemberId> {
         self.healthy_by(Instant::now() + HEALTH_TIMEOUT, members).await
     }
 
@@ -68,12 +68,12 @@ impl Client {
     }
 
     /// Returns how recent a snapshot of the first endpoint's member would be.
-    pub async fn freshness(&self) -> Result<Freshness> {
+    pub async fn freshness(&self) -> Result<SnapshotFreshness> {
         let own = self.endpoint();
         let deadline = Instant::now() + HEALTH_TIMEOUT;
         let (status, has_quorum) =
             tokio::join!(self.await_response(deadline, self.status(own)), self.has_quorum_by(deadline, own));
-        Ok(Freshness { has_quorum, revision: status?.revision })
+        Ok(SnapshotFreshness { has_quorum, revision: status?.revision })
     }
 
     /// Succeeds once the first endpoint's member has every write that was acknowledged so far.
@@ -85,9 +85,9 @@ impl Client {
         )
     }
 
-    async fn healthy_by(&self, deadline: Instant, members: &[Member]) -> BTreeSet<MemberId> {
+    async fn healthy_by(&self, deadline: Instant, members: &[EtcdMember]) -> BTreeSet<MemberId> {
         let check =
-            async |member: &Member| self.has_quorum_by(deadline, member.client_url()?).await.then_some(member.id);
+            async |member: &EtcdMember| self.has_quorum_by(deadline, member.client_url()?).await.then_some(member.id);
         join_all(members.iter().map(check)).await.into_iter().flatten().collect()
     }
 

@@ -11,7 +11,7 @@ mod wal;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-pub use keelyard_protocol::etcd::{Change, Member, MemberId, quorum};
+pub use keelyard_protocol::etcd::{EtcdMember, MemberChange, MemberId, check_quorum};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -25,17 +25,17 @@ pub use self::wal::{NewCluster, Wal};
 #[derive(Deserialize)]
 struct MemberListResponse {
     #[serde(default)]
-    members: Vec<Member>,
+    members: Vec<EtcdMember>,
 }
 
 /// Membership changes retry until their timeout, and succeed if they are already done.
 impl Client {
     /// The members, as the first endpoint that answers knows them. This needs no quorum.
-    pub async fn members(&self) -> Result<Vec<Member>> {
+    pub async fn members(&self) -> Result<Vec<EtcdMember>> {
         Ok(self.call_any::<MemberListResponse>("cluster/member/list", &json!({})).await?.members)
     }
 
-    async fn linearizable_members(&self) -> Result<Vec<Member>> {
+    async fn linearizable_members(&self) -> Result<Vec<EtcdMember>> {
         Ok(self.call_any::<MemberListResponse>("cluster/member/list", &json!({"linearizable": true})).await?.members)
     }
 
@@ -87,7 +87,7 @@ impl Client {
             let leader = self.call_any::<MemberStatus>("maintenance/status", &json!({})).await?.leader;
             if leader != Some(target) {
                 // Only the leader accepts this request.
-                let url = members.iter().find(|member| Some(member.id) == leader).and_then(Member::client_url);
+                let url = members.iter().find(|member| Some(member.id) == leader).and_then(EtcdMember::client_url);
                 let url = url.ok_or_else(|| TransientError("there is no leader".to_owned()))?;
                 self.call::<IgnoredAny>(url, "maintenance/transfer-leadership", &json!({"targetID": target})).await?;
             }

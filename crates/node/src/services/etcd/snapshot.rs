@@ -74,7 +74,7 @@ impl Decoder {
         if let Ok(Message::Error(failure)) = serde_json::from_slice(&self.line) {
             bail!(failure.message);
         }
-        ensure!(self.checksum.holds(), "its checksum is wrong, so it was cut short or damaged");
+        ensure!(self.checksum.is_valid(), "its checksum is wrong, so it was cut short or damaged");
         Ok(self.size)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 use keelyard_protocol::Size;
-use keelyard_protocol::etcd::{Member, MemberId, QUOTA_SETTING, effective_quota, has_room};
+use keelyard_protocol::etcd::{EtcdMember, MemberId, QUOTA_SETTING, effective_quota, has_space_for_writes};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -89,7 +89,7 @@ impl Client {
         .await
     }
 
-    async fn usage(&self, member: &Member) -> Option<Usage> {
+    async fn usage(&self, member: &EtcdMember) -> Option<Usage> {
         let url = member.client_url()?;
         let (status, quota) = tokio::try_join!(self.status(url), self.quota(url)).ok()?;
         Some(Usage { member: member.label(), db_size: status.database_bytes, quota })
@@ -102,7 +102,7 @@ fn parse_quota(metrics: &str) -> Option<u64> {
 }
 
 fn require_room(usages: impl IntoIterator<Item = Usage>) -> Result<()> {
-    let full = usages.into_iter().filter(|usage| !has_room(usage.db_size, usage.quota));
+    let full = usages.into_iter().filter(|usage| !has_space_for_writes(usage.db_size, usage.quota));
     let describe = |usage: Usage| format!("{} uses {} of {}", usage.member, Size(usage.db_size), Size(usage.quota));
     let full: Vec<_> = full.map(describe).collect();
     ensure!(

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use keelyard_protocol::etcd::{Member, MemberId};
+use keelyard_protocol::etcd::{EtcdMember, MemberId};
 use serde::{Deserialize, Serialize};
 
 /// A member that was added, with the cluster's new member list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AddedMember {
-    pub member: Member,
-    pub members: Vec<Member>,
+    pub member: EtcdMember,
+    pub members: Vec<EtcdMember>,
 }
 
 impl AddedMember {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use keelyard_kube::{Api, Refusal};
+use keelyard_kube::{Api, StatusError};
 use keelyard_spec::AddressRange;
 use serde_json::json;
 use tokio::sync::watch;
@@ -116,7 +116,7 @@ impl Allocator<'_> {
             "count": 1,
         });
         if let Err(error) = self.api.create(&event).await
-            && Refusal::of(&error).is_none_or(|refusal| refusal.reason != "AlreadyExists")
+            && StatusError::of(&error).is_none_or(|refusal| refusal.reason != "AlreadyExists")
         {
             return Err(error);
         }

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use keelyard_kube::{Api, Scope, Watch};
+use keelyard_kube::{Api, ListScope, Watch};
 use keelyard_model::ports;
 use keelyard_spec::AddressRange;
 use tokio::sync::watch;
@@ -28,7 +28,7 @@ use self::allocator::AllocatorInput;
 use self::candidates::Objects;
 use self::objects::{EndpointSlice, Node, SERVICE_NAME_LABEL, Service, load_balancers};
 pub use self::table::ServiceTable;
-use super::agent::{ErrorLog, Part, WatchErrors};
+use super::agent::{AgentPart, ErrorLog, WatchErrors};
 use super::failover::{Candidacy, LEADERSHIP, Speaker};
 use super::metrics;
 
@@ -47,7 +47,7 @@ pub struct LoadBalancer {
 type CandidacySender = watch::Sender<Option<(Ipv4Addr, Candidacy)>>;
 
 #[async_trait(?Send)]
-impl Part for LoadBalancer {
+impl AgentPart for LoadBalancer {
     async fn run(&self, api: &Api) -> Result<()> {
         let latest_candidacy = CandidacySender::default();
         let input = watch::Sender::<AllocatorInput>::default();
@@ -79,7 +79,7 @@ impl LoadBalancer {
         input: &watch::Sender<AllocatorInput>,
     ) -> Result<()> {
         let mut services = api.watch_typed::<Service>(&load_balancers());
-        let mut nodes = api.watch_typed::<Node>(&Scope::all());
+        let mut nodes = api.watch_typed::<Node>(&ListScope::all());
         let mut slices = Slices::default();
         let mut service_errors = WatchErrors::default();
         let mut node_errors = WatchErrors::default();
@@ -156,7 +156,7 @@ impl Slices {
     fn narrow_to(&mut self, api: &Api, names: BTreeSet<String>) {
         if names != self.names {
             let list = Vec::from_iter(names.iter().map(String::as_str)).join(",");
-            let scope = Scope::all().labels(&format!("{SERVICE_NAME_LABEL} in ({list})"));
+            let scope = ListScope::all().labels(&format!("{SERVICE_NAME_LABEL} in ({list})"));
             self.watch = (!names.is_empty()).then(|| api.watch_typed(&scope));
             self.names = names;
         }

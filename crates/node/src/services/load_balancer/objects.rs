@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use keelyard_kube::object::{holds, items, name, namespace, text};
-use keelyard_kube::{Kind, Scope, Typed};
+use keelyard_kube::object::{is_condition_true, items, name, namespace, text};
+use keelyard_kube::{Kind, ListScope, TypedObject};
 use keelyard_model::load_balancer::{ADDRESS_ANNOTATION, serves};
 use serde::Deserialize;
 use serde_json::Value;
@@ -85,7 +85,7 @@ impl From<Value> for Node {
         Self {
             name: name(&object).to_owned(),
             address: internal.find_map(|entry| text(&entry["address"]).parse().ok()),
-            is_degraded: !holds(&object, "Ready") || is_cordoned || is_excluded,
+            is_degraded: !is_condition_true(&object, "Ready") || is_cordoned || is_excluded,
         }
     }
 }
@@ -114,18 +114,18 @@ impl From<Value> for EndpointSlice {
     }
 }
 
-impl Typed for Service {
+impl TypedObject for Service {
     const KIND: Kind = Kind::SERVICE;
 }
 
-impl Typed for Node {
+impl TypedObject for Node {
     const KIND: Kind = Kind::NODE;
 }
 
-impl Typed for EndpointSlice {
+impl TypedObject for EndpointSlice {
     const KIND: Kind = Kind::ENDPOINT_SLICE;
 }
 
-pub fn load_balancers() -> Scope {
-    Scope::all().field("spec.type", "LoadBalancer")
+pub fn load_balancers() -> ListScope {
+    ListScope::all().field("spec.type", "LoadBalancer")
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use keelyard_model::node_files::paths;
-use keelyard_pki::{Certificate, Credentials, KeyPair, Kubeconfig, Urgency};
+use keelyard_pki::{Certificate, KeyPair, Kubeconfig, KubeconfigCredentials, RenewalUrgency};
 
 use crate::machine::disk::Disk;
 use crate::machine::files::SECRET;
@@ -58,7 +58,11 @@ impl CertificateFile {
             Self::Kubeconfig(path) => {
                 let present = Kubeconfig::parse(&fs_err::read_to_string(path)?);
                 let present = present.with_context(|| format!("cannot use {path}"))?;
-                disk.put(path, Kubeconfig { credentials: Credentials::Embedded(pair), ..present }.render(), SECRET)?;
+                disk.put(
+                    path,
+                    Kubeconfig { credentials: KubeconfigCredentials::Embedded(pair), ..present }.render(),
+                    SECRET,
+                )?;
             }
             Self::KubeletClient => {
                 disk.put(paths::KUBELET_RENEWED_CLIENT, pair.combined(), SECRET)?;
@@ -76,14 +80,14 @@ pub struct InstalledCertificate {
 }
 
 impl InstalledCertificate {
-    pub fn urgency(&self, lifetime: Duration, ca: &Certificate, now: Timestamp) -> Urgency {
-        if self.has_its_key { self.certificate.urgency(lifetime, ca, now) } else { Urgency::Invalid }
+    pub fn urgency(&self, lifetime: Duration, ca: &Certificate, now: Timestamp) -> RenewalUrgency {
+        if self.has_its_key { self.certificate.renewal_urgency(lifetime, ca, now) } else { RenewalUrgency::Invalid }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use keelyard_pki::{Authority, Profile, why_replace};
+    use keelyard_pki::{Authority, CertificateProfile, replacement_reason};
 
     use super::*;
     use crate::machine::gate::Gate;
@@ -97,7 +101,7 @@ mod tests {
         let mut disk = Disk::with_state_in(&directory.path().join("state"), Gate::Open).unwrap();
         let now = Timestamp::now();
         let ca = Authority::generate("ca", now).unwrap();
-        let profile = Profile::peer("member", vec!["a.example".into()], vec![[192, 0, 2, 1].into()]);
+        let profile = CertificateProfile::peer("member", vec!["a.example".into()], vec![[192, 0, 2, 1].into()]);
         let old = ca.issue(&profile, now).unwrap();
         let kubeconfig = |pair| Kubeconfig::embedded("demo", "https://192.0.2.1", &ca.cert, "admin", pair).render();
         disk.put(path("server.crt"), old.cert.clone() + &ca.cert, 0o640).unwrap();
@@ -106,15 +110,15 @@ mod tests {
 
         let pair = CertificateFile::Pair(path("server"));
         let new = ca.issue(&pair.read().unwrap().certificate.profile(), now).unwrap();
-        assert_eq!(why_replace(&new, &old, &ca.cert, now), None);
+        assert_eq!(replacement_reason(&new, &old, &ca.cert, now), None);
         pair.replace(&mut disk, new.clone()).unwrap();
         CertificateFile::Kubeconfig(path("admin.conf")).replace(&mut disk, new.clone()).unwrap();
         assert_eq!(disk.put(path("server.crt"), new.cert.clone() + &ca.cert, 0o640).unwrap(), None);
         assert_eq!(disk.put(path("admin.conf"), kubeconfig(new), SECRET).unwrap(), None);
 
         let urgency = || pair.read().unwrap().urgency(LIFETIME, &ca.certificate().unwrap(), now);
-        assert_eq!(urgency(), Urgency::NotDue);
+        assert_eq!(urgency(), RenewalUrgency::NotDue);
         disk.put(path("server.key"), &old.key, SECRET).unwrap();
-        assert_eq!(urgency(), Urgency::Invalid, "the power was cut between the key and the certificate");
+        assert_eq!(urgency(), RenewalUrgency::Invalid, "the power was cut between the key and the certificate");
     }
 }

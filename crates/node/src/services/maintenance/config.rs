@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keelyard_model::node_files::Component;
+use keelyard_model::node_files::ControlPlaneComponent;
 use keelyard_protocol::files::parse_versioned;
 use keelyard_spec::{Lifetime, Role};
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ pub struct Config {
     /// etcd's quota in bytes. If it is `None`, the node does not defragment.
     pub etcd_quota: Option<u64>,
     /// The static pods that a renewal restarts, each with the files that its fingerprint covers.
-    pub static_pod_inputs: BTreeMap<Component, Vec<String>>,
+    pub static_pod_inputs: BTreeMap<ControlPlaneComponent, Vec<String>>,
 }
 
 impl Config {

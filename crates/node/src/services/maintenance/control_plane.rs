@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use keelyard_model::node_files::paths::{self, pki};
-use keelyard_pki::{Authority, Certificate, Urgency};
+use keelyard_pki::{Authority, Certificate, RenewalUrgency};
 
 use super::certificate_files::{CertificateFile, InstalledCertificate};
 use super::config::Config;
@@ -55,9 +55,9 @@ fn read_certificates_by_ca() -> Result<Vec<CaCertificates>> {
     Ok(cas)
 }
 
-fn most_urgent(cas: &[CaCertificates], lifetime: Duration) -> Urgency {
+fn most_urgent(cas: &[CaCertificates], lifetime: Duration) -> RenewalUrgency {
     let now = Timestamp::now();
-    let mut urgency = Urgency::NotDue;
+    let mut urgency = RenewalUrgency::NotDue;
     for group in cas {
         for (_, installed) in &group.certificates {
             urgency = urgency.max(installed.urgency(lifetime, &group.ca, now));
@@ -72,15 +72,15 @@ pub async fn renew(config: &Config, lifetime: Duration) -> Result<JobOutcome> {
     let mut urgency = most_urgent(&read_certificates_by_ca()?, lifetime);
     if RenewalState::read().has_restarts() {
         // The components still use the old certificates, whose age is not recorded.
-        urgency = urgency.max(Urgency::Overdue);
+        urgency = urgency.max(RenewalUrgency::Overdue);
     }
-    if urgency == Urgency::NotDue {
+    if urgency == RenewalUrgency::NotDue {
         return Ok(JobOutcome::NothingDue);
     }
     let work = async |permit| {
         // keelyard may have renewed them while this service waited for the lock.
         let cas = read_certificates_by_ca()?;
-        if most_urgent(&cas, lifetime) != Urgency::NotDue {
+        if most_urgent(&cas, lifetime) != RenewalUrgency::NotDue {
             eprintln!("renewing this node's certificates");
             replace_all(permit, &cas, lifetime)?;
         }
@@ -105,7 +105,7 @@ fn replace_all(permit: Permit, cas: &[CaCertificates], lifetime: Duration) -> Re
     for CaCertificates { authority, ca, certificates } in cas {
         ensure!(now >= ca.not_before, "this machine's clock shows a time before the CA was created; correct the clock");
         for (file, installed) in certificates {
-            renewed.push((file, authority.issue(&installed.certificate.profile().lasting(lifetime), now)?));
+            renewed.push((file, authority.issue(&installed.certificate.profile().with_lifetime(lifetime), now)?));
         }
     }
     RenewalState::update(|state| {

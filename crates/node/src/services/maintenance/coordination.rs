@@ -9,7 +9,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use keelyard_engine::write_atomically;
 use keelyard_model::node_files::paths;
-use keelyard_pki::Urgency;
+use keelyard_pki::RenewalUrgency;
 use keelyard_protocol::files::{parse_versioned, unless_missing};
 use serde::{Deserialize, Serialize};
 
@@ -70,15 +70,15 @@ pub fn api_servers() -> Result<BTreeSet<SocketAddr>> {
 /// When a certificate is invalid, the node serves nobody and cannot reach the lock, so it waits for nothing.
 pub async fn run_exclusively(
     node: &str,
-    urgency: Urgency,
+    urgency: RenewalUrgency,
     require_health: impl AsyncFn() -> Result<()>,
     work: impl AsyncFnOnce(Permit) -> Result<JobOutcome>,
 ) -> Result<JobOutcome> {
-    if urgency == Urgency::Invalid {
+    if urgency == RenewalUrgency::Invalid {
         let _node_lock = node_lock::acquire()?;
         return work(Permit::for_task()).await;
     }
-    let is_overdue = urgency == Urgency::Overdue;
+    let is_overdue = urgency == RenewalUrgency::Overdue;
     let reason_to_wait = async || {
         if is_paused() {
             return Some(PAUSED.to_owned());

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use keelyard_pki::Urgency;
+use keelyard_pki::RenewalUrgency;
 use keelyard_protocol::Size;
 use keelyard_protocol::etcd::Membership;
 
@@ -44,7 +44,7 @@ impl Defragmenter {
             Ok(JobOutcome::Done(format!("defragmented etcd from {from} to {to}")))
         };
         // Defragmentation is never urgent enough to risk the quorum.
-        coordination::run_exclusively(node, Urgency::Due, require_health, work).await
+        coordination::run_exclusively(node, RenewalUrgency::Due, require_health, work).await
     }
 }
 
@@ -70,7 +70,7 @@ fn require_every_member(Membership { members, healthy }: &Membership, expected: 
 
 #[cfg(test)]
 mod tests {
-    use keelyard_protocol::etcd::{Member, MemberId};
+    use keelyard_protocol::etcd::{EtcdMember, MemberId};
 
     use super::*;
 
@@ -96,7 +96,7 @@ mod tests {
             let mut membership = Membership::default();
             for (id, state) in (1..).map(MemberId).zip(cluster.chars()) {
                 let is_learner = state == 'l';
-                let member = Member { id, name: String::new(), peer_urls: vec![], client_urls: vec![], is_learner };
+                let member = EtcdMember { id, name: String::new(), peer_urls: vec![], client_urls: vec![], is_learner };
                 membership.members.push(member);
                 if state != 'd' {
                     membership.healthy.insert(id);

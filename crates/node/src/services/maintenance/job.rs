@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use keelyard_kube::{Access, Api};
+use keelyard_kube::{Api, ApiClientConfig};
 use keelyard_model::node_files::paths;
 use keelyard_model::ports;
 use keelyard_pki::KeyPair;
@@ -19,7 +19,7 @@ pub enum JobOutcome {
 
 /// Connects to any ready API server, through this node's proxy.
 pub fn connect(client: &KeyPair) -> Result<Api> {
-    Api::new(Access {
+    Api::new(ApiClientConfig {
         server: &format!("https://{}:{}", Ipv4Addr::LOCALHOST, ports::API_PROXY.port),
         ca_pem: &fs_err::read_to_string(paths::CA)?,
         cert_pem: &client.cert,

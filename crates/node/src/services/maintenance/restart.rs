@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use keelyard_engine::write_atomically;
-use keelyard_model::node_files::{Component, units};
+use keelyard_model::node_files::{ControlPlaneComponent, units};
 use serde_json::json;
 
 use super::config::Config;
@@ -39,7 +39,7 @@ pub async fn perform_pending(permit: Permit, config: &Config) -> Result<()> {
     Ok(())
 }
 
-async fn static_pod(permit: Permit, component: Component, inputs: &[String]) -> Result<()> {
+async fn static_pod(permit: Permit, component: ControlPlaneComponent, inputs: &[String]) -> Result<()> {
     let disk = Disk::open(Gate::DryRun)?;
     let path = component.manifest_path();
     let Some(present) = disk.text(&path)? else { return Ok(()) };
@@ -72,7 +72,7 @@ pub fn restore_missing_manifest() -> Result<()> {
 }
 
 /// Returns the manifest as the phases would write it for inputs with this fingerprint. Nothing else in it changes.
-fn with_fingerprint(text: &str, component: Component, of_inputs: String) -> Option<String> {
+fn with_fingerprint(text: &str, component: ControlPlaneComponent, of_inputs: String) -> Option<String> {
     let prefix = format!("{}:", component.name());
     let mut manifest = parse_yaml(text)?;
     let variable = manifest.pointer_mut("/spec/containers/0/env/0/value")?;
@@ -94,8 +94,8 @@ mod tests {
             json!({"spec": {"hostNetwork": true, "priority": 2, "containers": [{"env": variables}]}})
         };
         let written = |inputs: &str| yaml::to_string(&manifest(&pods::fingerprint(inputs.into(), &manifest(""))));
-        let renewed = with_fingerprint(&written("old").unwrap(), Component::Scheduler, "new".into());
+        let renewed = with_fingerprint(&written("old").unwrap(), ControlPlaneComponent::Scheduler, "new".into());
         assert_eq!(renewed, written("new").ok());
-        assert_eq!(with_fingerprint("spec: {}", Component::Scheduler, "new".into()), None);
+        assert_eq!(with_fingerprint("spec: {}", ControlPlaneComponent::Scheduler, "new".into()), None);
     }
 }

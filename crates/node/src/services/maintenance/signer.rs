@@ -10,8 +10,8 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use keelyard_kube::object::{condition, items, text};
-use keelyard_kube::{Api, Kind, Refusal, Scope};
-use keelyard_pki::{Authority, Profile, SigningRequest};
+use keelyard_kube::{Api, Kind, ListScope, StatusError};
+use keelyard_pki::{Authority, CertificateProfile, SigningRequest};
 use keelyard_protocol::renewal;
 use serde_json::{Value, json};
 
@@ -26,9 +26,10 @@ pub const SERVER_AUTH: &str = "server auth";
 pub async fn process_requests(lifetime: Duration) -> Result<JobOutcome> {
     let authority = read_authority(CLUSTER_CA)?;
     // A narrower role would protect nothing from a process that holds the CA's key.
-    let own = Profile::client("keelyard:maintenance", &["system:masters"]).lasting(Duration::from_hours(1));
-    let api = connect(&authority.issue(&own, Timestamp::now())?)?.with_retries_for(Duration::ZERO);
-    let scope = Scope::all().field("spec.signerName", renewal::SIGNER_NAME);
+    let own =
+        CertificateProfile::client("keelyard:maintenance", &["system:masters"]).with_lifetime(Duration::from_hours(1));
+    let api = connect(&authority.issue(&own, Timestamp::now())?)?.with_retry_timeout(Duration::ZERO);
+    let scope = ListScope::all().field("spec.signerName", renewal::SIGNER_NAME);
     let mut pending = api.list(&Kind::CERTIFICATE_SIGNING_REQUEST, &scope).await?;
     pending.retain(is_pending);
     if pending.is_empty() {
@@ -43,7 +44,7 @@ pub async fn process_requests(lifetime: Duration) -> Result<JobOutcome> {
                 lines.insert(line);
             }
             // Another control-plane node was faster.
-            Err(error) if Refusal::has_code(&error, 409) => {}
+            Err(error) if StatusError::has_code(&error, 409) => {}
             Err(error) => return Err(error),
         }
     }
@@ -82,7 +83,7 @@ struct ValidatedRequest<'a> {
     node: &'a str,
     address: Ipv4Addr,
     key: SigningRequest,
-    profile: Profile,
+    profile: CertificateProfile,
 }
 
 /// Validates a request. The error is the reason for denying it.
@@ -114,7 +115,8 @@ async fn process_request(api: &Api, authority: &Authority, request: &Value, life
         return deny(api, request, &format!("the cluster has no Node {} at {}", validated.node, validated.address))
             .await;
     }
-    let certificate = authority.issue_for(&validated.key, &validated.profile.lasting(lifetime), Timestamp::now())?;
+    let certificate =
+        authority.issue_for(&validated.key, &validated.profile.with_lifetime(lifetime), Timestamp::now())?;
     let approved = match condition(request, "Approved") {
         Some(_) => request.clone(),
         None => set_approval(api, request, "Approved", "it is for the sender's own Node").await?,
@@ -149,17 +151,17 @@ async fn set_status(api: &Api, request: &Value, subresource: &str, status: Value
 
 #[cfg(test)]
 mod tests {
-    use keelyard_protocol::identity::Identity;
+    use keelyard_protocol::identity::NodeIdentity;
 
     use super::*;
 
-    fn worker(name: &str) -> Identity<'_> {
-        Identity { name, address: [192, 0, 2, 7].into() }
+    fn worker(name: &str) -> NodeIdentity<'_> {
+        NodeIdentity { name, address: [192, 0, 2, 7].into() }
     }
 
     /// Returns a request whose subject names another node.
-    fn request(from: &Profile, usages: &[&str]) -> Value {
-        let pem = SigningRequest::write(&SigningRequest::generate_key().unwrap(), "system:node:another").unwrap();
+    fn request(from: &CertificateProfile, usages: &[&str]) -> Value {
+        let pem = SigningRequest::create_pem(&SigningRequest::generate_key().unwrap(), "system:node:another").unwrap();
         let request = BASE64_STANDARD.encode(pem);
         json!({"spec": {"username": from.common_name, "groups": from.organizations, "usages": usages, "request": request}})
     }
@@ -167,14 +169,14 @@ mod tests {
     #[test]
     fn a_worker_gets_only_its_own_name_and_address_and_nobody_else_gets_anything() {
         let own = renewal::profile(worker("a"));
-        let granted = |from: &Profile, usages: &[&str]| {
+        let granted = |from: &CertificateProfile, usages: &[&str]| {
             validate_request(&request(from, usages)).ok().map(|validated| validated.profile)
         };
         assert_eq!(granted(&own, &[SERVER_AUTH]), Some(worker("a").serving_profile()));
         assert_eq!(granted(&own, &[CLIENT_AUTH]), Some(worker("a").client_profile()));
         assert_eq!(granted(&own, &[CLIENT_AUTH, SERVER_AUTH]), None);
         assert_eq!(granted(&worker("a").client_profile(), &[CLIENT_AUTH]), None);
-        assert_eq!(granted(&Profile::client(own.common_name, &[renewal::GROUP]), &[CLIENT_AUTH]), None);
+        assert_eq!(granted(&CertificateProfile::client(own.common_name, &[renewal::GROUP]), &[CLIENT_AUTH]), None);
     }
 
     #[test]

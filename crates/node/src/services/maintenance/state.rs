@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelyard_engine::write_atomically;
-use keelyard_model::node_files::{Component, paths};
+use keelyard_model::node_files::{ControlPlaneComponent, paths};
 use keelyard_protocol::files::parse_versioned;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ pub struct RenewalState {
     pub must_restart_static_pods: bool,
     pub must_restart_kubelet: bool,
     /// The next manifest of a pod whose current manifest has been removed.
-    pub next_manifest: Option<(Component, String)>,
+    pub next_manifest: Option<(ControlPlaneComponent, String)>,
     /// Why the last attempt failed.
     pub failure: Option<String>,
 }

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use keelyard_kube::object::{condition, name, text};
-use keelyard_kube::{Api, Kind, Scope};
+use keelyard_kube::{Api, Kind, ListScope};
 use keelyard_model::node_files::paths;
-use keelyard_pki::{Certificate, KeyPair, SigningRequest, Urgency};
+use keelyard_pki::{Certificate, KeyPair, RenewalUrgency, SigningRequest};
 use keelyard_protocol::{identity, renewal};
 use serde_json::{Value, json};
 
@@ -35,16 +35,16 @@ pub async fn renew(config: &Config, lifetime: Duration) -> Result<JobOutcome> {
         restart::perform_pending(permit, config).await?;
     }
     let files = [CertificateFile::kubelet_serving(), CertificateFile::KubeletClient];
-    let mut urgency = Urgency::NotDue;
+    let mut urgency = RenewalUrgency::NotDue;
     for installed in files.iter().filter_map(CertificateFile::read) {
         let ca = Certificate::from_pem(&fs_err::read_to_string(paths::CA)?)?;
         urgency = urgency.max(installed.urgency(lifetime, &ca, Timestamp::now()));
     }
-    if urgency == Urgency::NotDue {
+    if urgency == RenewalUrgency::NotDue {
         return Ok(JobOutcome::NothingDue);
     }
 
-    let is_urgent = urgency > Urgency::Due;
+    let is_urgent = urgency > RenewalUrgency::Due;
     let pairs = match obtain(&config.node, is_urgent, SIGNING_TIMEOUT.min(lifetime / 4)).await {
         Ok(pairs) => pairs,
         // The control plane serves one worker at a time, so a long wait is not a failure yet.
@@ -73,7 +73,7 @@ async fn obtain(node: &str, is_urgent: bool, timeout: Duration) -> Result<[KeyPa
         cert: fs_err::read_to_string(paths::RENEWAL_CERT)?,
         key: fs_err::read_to_string(paths::RENEWAL_KEY)?,
     };
-    let api = connect(&own)?.with_retries_for(API_RETRIES_FOR.min(timeout));
+    let api = connect(&own)?.with_retry_timeout(API_RETRIES_FOR.min(timeout));
     let request = |usage| request_certificate(&api, node, usage, is_urgent, timeout);
     Ok(tokio::try_join!(request(SERVER_AUTH), request(CLIENT_AUTH))?.into())
 }
@@ -96,10 +96,10 @@ async fn request_certificate(
         "spec": {
             "signerName": renewal::SIGNER_NAME,
             "usages": ["digital signature", usage],
-            "request": BASE64_STANDARD.encode(SigningRequest::write(&key, &identity::user(node))?),
+            "request": BASE64_STANDARD.encode(SigningRequest::create_pem(&key, &identity::user(node))?),
         },
     });
-    let scope = Scope::all().named(name(&api.create(&request).await?));
+    let scope = ListScope::all().named(name(&api.create(&request).await?));
     let what = "the control plane to sign a certificate";
     let signed = api.wait_for(&Kind::CERTIFICATE_SIGNING_REQUEST, &scope, timeout, what, |requests| {
         requests.first().and_then(signing_result).ok_or_else(|| "the request is pending".to_owned())
@@ -123,7 +123,7 @@ fn require_usable(pair: &KeyPair, trusted: &[Certificate], lifetime: Duration, n
     let ca = ca.context("the new certificate is from a CA that this node does not trust")?;
     ensure!(certificate.matches_key(&pair.key), "the new certificate is for another key");
     ensure!(
-        certificate.urgency(lifetime, ca, now) == Urgency::NotDue,
+        certificate.renewal_urgency(lifetime, ca, now) == RenewalUrgency::NotDue,
         "the new certificate does not fit this machine's clock; set it to the control plane's time"
     );
     Ok(())
@@ -132,7 +132,7 @@ fn require_usable(pair: &KeyPair, trusted: &[Certificate], lifetime: Duration, n
 #[cfg(test)]
 mod tests {
     use jiff::SignedDuration;
-    use keelyard_pki::{Authority, Profile};
+    use keelyard_pki::{Authority, CertificateProfile};
 
     use super::*;
 
@@ -141,7 +141,7 @@ mod tests {
         let now = Timestamp::now();
         let lifetime = Duration::from_hours(24);
         let [own, other] = ["own", "other"].map(|name| Authority::generate(name, now).unwrap());
-        let pair = own.issue(&Profile::client("a", &[]).lasting(lifetime), now).unwrap();
+        let pair = own.issue(&CertificateProfile::client("a", &[]).with_lifetime(lifetime), now).unwrap();
         let is_usable = |ca: &Authority, hours| {
             let clock = now + SignedDuration::from_hours(hours);
             require_usable(&pair, &[ca.certificate().unwrap()], lifetime, clock).is_ok()

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use ipnet::Ipv4Net;
-use keelyard_kube::{Api, Kind, Scope};
+use keelyard_kube::{Api, Kind, ListScope};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -15,18 +15,18 @@ use tokio::time::{Instant, sleep_until};
 
 use super::netlink::Netlink;
 use super::nodes::ClusterNodes;
-use super::options::Options;
+use super::options::PodNetworkOptions;
 use super::settings::Peer;
 use super::setup::converge;
 use super::{cni, policy, tunnel};
-use crate::services::agent::{ErrorLog, Part, WatchErrors};
+use crate::services::agent::{AgentPart, ErrorLog, WatchErrors};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long a peer that was prepared on the host has for its Node to appear.
 const REGISTRATION_GRACE: Duration = Duration::from_secs(300);
 
 #[async_trait(?Send)]
-impl Part for Options {
+impl AgentPart for PodNetworkOptions {
     async fn run(&self, api: &Api) -> Result<()> {
         run_agent(api, self).await
     }
@@ -41,7 +41,7 @@ impl Part for Options {
 }
 
 /// Maintains the network. It returns only after a failure at startup, or if the API keeps rejecting its token.
-pub async fn run_agent(api: &Api, options: &Options) -> Result<()> {
+pub async fn run_agent(api: &Api, options: &PodNetworkOptions) -> Result<()> {
     for plugin in cni::install_plugins(&options.plugins, &options.root)? {
         eprintln!("installed the plugin {plugin}");
     }
@@ -58,7 +58,7 @@ pub async fn run_agent(api: &Api, options: &Options) -> Result<()> {
 
 async fn watch_nodes(
     api: &Api,
-    options: &Options,
+    options: &PodNetworkOptions,
     publish_nodes: watch::Sender<Option<ClusterNodes>>,
     policies_are_ready: watch::Receiver<bool>,
 ) -> Result<()> {
@@ -70,7 +70,7 @@ async fn watch_nodes(
         seen: BTreeSet::new(),
         readiness: JoinSet::new(),
     };
-    let mut node_watch = api.watch(&Kind::NODE, &Scope::all());
+    let mut node_watch = api.watch(&Kind::NODE, &ListScope::all());
     let mut nodes = None;
     let mut due = Instant::now();
     let mut watch_errors = WatchErrors::default();
@@ -106,7 +106,7 @@ async fn watch_nodes(
 }
 
 struct Agent<'a> {
-    options: &'a Options,
+    options: &'a PodNetworkOptions,
     policies_are_ready: watch::Receiver<bool>,
     netlink: Netlink,
     started: Instant,
@@ -117,7 +117,7 @@ struct Agent<'a> {
 
 impl Agent<'_> {
     async fn converge(&mut self, nodes: &ClusterNodes) -> Result<()> {
-        let Options { node_name, network, root, ready_at, .. } = self.options;
+        let PodNetworkOptions { node_name, network, root, ready_at, .. } = self.options;
         self.seen.extend(nodes.others.keys());
         let pod_cidr = nodes.own_range.with_context(|| format!("waiting for the node {node_name} to get a podCIDR"))?;
         let address = match nodes.own_address {

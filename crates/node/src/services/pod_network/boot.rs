@@ -8,7 +8,7 @@ use keelyard_protocol::files::unless_missing;
 use serde::{Deserialize, Serialize};
 
 use super::netlink::Netlink;
-use super::settings::{BRIDGE_FILTER, DEVICE, Network, Peer, enable_sysctl};
+use super::settings::{BRIDGE_FILTER, DEVICE, Peer, PodNetworkConfig, enable_sysctl};
 use super::setup::prepare;
 use super::{policy, rules};
 use crate::machine::gate::Permit;
@@ -21,11 +21,11 @@ const VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub struct BootConfig {
     version: u32,
-    network: Network,
+    network: PodNetworkConfig,
 }
 
 impl BootConfig {
-    pub fn new(network: Network) -> Self {
+    pub fn new(network: PodNetworkConfig) -> Self {
         Self { version: VERSION, network }
     }
 }
@@ -52,7 +52,7 @@ pub async fn set_up_node(
     permit: Permit,
     journal: &mut Journal,
     own: Peer,
-    network: &Network,
+    network: &PodNetworkConfig,
     enforces_policies: bool,
 ) -> Result<()> {
     kernel::allow_forwarding(permit, journal)?;

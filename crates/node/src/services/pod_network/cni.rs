@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use ipnet::Ipv4Net;
-use keelyard_protocol::files::{Staged, unless_missing, write_if_changed};
+use keelyard_protocol::files::{AtomicFile, unless_missing, write_if_changed};
 use serde_json::json;
 
 use super::settings::BRIDGE;
@@ -50,7 +50,7 @@ pub fn install_plugins(source: &Path, root: &Path) -> Result<Vec<&'static str>> 
         let target = root.join(PLUGIN_DIRECTORY).join(plugin);
         // A link may lead to a place that only the host can see.
         if unless_missing(fs_err::symlink_metadata(&target))?.is_none() {
-            let mut staged = Staged::new(&target, 0o755)?;
+            let mut staged = AtomicFile::new(&target, 0o755)?;
             std::io::copy(&mut fs_err::File::open(source.join(plugin))?, &mut staged.file)?;
             staged.commit()?;
             installed.push(plugin);

@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 use keelyard_kube::object::{items, name, text};
 use serde_json::Value;
 
-use super::settings::{Network, Peer};
+use super::settings::{Peer, PodNetworkConfig};
 
 /// The pod ranges and addresses of all Nodes. It holds nothing else, so a Node's heartbeat does not change it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct ClusterNodes {
 }
 
 impl ClusterNodes {
-    pub fn of(nodes: &[Value], own_name: &str, network: &Network) -> Self {
+    pub fn of(nodes: &[Value], own_name: &str, network: &PodNetworkConfig) -> Self {
         let mut cluster = Self::default();
         for node in nodes {
             let ranges = items(&node["spec"]["podCIDRs"]).iter().chain([&node["spec"]["podCIDR"]]);
@@ -67,7 +67,8 @@ mod tests {
             json!({"metadata": {"name": "bare"}}),
         ];
         let range = |text: &str| text.parse().unwrap();
-        let network = Network { pod_cidr: range("10.244.0.0/16"), service_cidr: range("10.96.0.0/12"), port: 8472 };
+        let network =
+            PodNetworkConfig { pod_cidr: range("10.244.0.0/16"), service_cidr: range("10.96.0.0/12"), port: 8472 };
         let cluster = ClusterNodes::of(&nodes, "own", &network);
         assert_eq!(cluster.own_range, Some(range("10.244.0.0/24")));
         assert_eq!(cluster.peers(), [Peer { address: [192, 0, 2, 1].into(), pod_cidr: range("10.244.1.0/24") }]);

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::settings::Network;
+use super::settings::PodNetworkConfig;
 use crate::services::agent::READY_AT;
 use crate::services::metrics::NetworkCounts;
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct PodNetworkOptions {
     pub node_name: String,
-    pub network: Network,
+    pub network: PodNetworkConfig,
     /// Whether NetworkPolicies are enforced.
     pub policies: bool,
     /// Where the host's `etc/cni/net.d`, `opt/cni/bin` and `var/lib/cni/results` are mounted.
@@ -25,9 +25,9 @@ pub struct Options {
     pub counts: Arc<NetworkCounts>,
 }
 
-impl Options {
+impl PodNetworkOptions {
     /// Returns the default options, with the paths of the DaemonSet's pod.
-    pub fn new(node_name: String, network: Network) -> Self {
+    pub fn new(node_name: String, network: PodNetworkConfig) -> Self {
         Self {
             node_name,
             network,

@@ -10,7 +10,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::settings::{BRIDGE, DEVICE, Network};
+use super::settings::{BRIDGE, DEVICE, PodNetworkConfig};
 
 pub const TABLE: &str = "ip keelyard-network";
 /// The tunnel's filter has its own table, because it changes whenever a node joins or leaves.
@@ -19,7 +19,7 @@ pub const TUNNEL_TABLE: &str = "ip keelyard-tunnel";
 /// A base chain: its hook, type, priority and rules.
 type Chain = (&'static str, &'static str, i32, Vec<String>);
 
-fn network_chains(network: &Network, bridge_is_filtered: bool) -> [Chain; 2] {
+fn network_chains(network: &PodNetworkConfig, bridge_is_filtered: bool) -> [Chain; 2] {
     let pods = network.pod_cidr.trunc();
     let services = network.service_cidr.trunc();
     // A packet dropped here leaves no conntrack entry, so its retransmission gets a fresh chance.
@@ -73,7 +73,7 @@ fn table(name: &str, chains: &[Chain]) -> (String, String) {
 }
 
 /// Returns whether [`TABLE`] had to be written.
-pub async fn ensure(network: &Network, bridge_is_filtered: bool) -> Result<bool> {
+pub async fn ensure(network: &PodNetworkConfig, bridge_is_filtered: bool) -> Result<bool> {
     ensure_table(TABLE, &network_chains(network, bridge_is_filtered)).await
 }
 

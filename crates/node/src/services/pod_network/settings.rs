@@ -14,14 +14,14 @@ pub const BRIDGE_FILTER: &str = "net/bridge/bridge-nf-call-iptables";
 
 /// The settings that all nodes share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Network {
+pub struct PodNetworkConfig {
     pub pod_cidr: Ipv4Net,
     pub service_cidr: Ipv4Net,
     /// VXLAN's UDP port.
     pub port: u16,
 }
 
-impl Network {
+impl PodNetworkConfig {
     /// Whether a node can have this range: there must be room for the tunnel, the bridge and a pod.
     pub(super) fn can_assign(&self, range: Ipv4Net) -> bool {
         self.pod_cidr.contains(&range) && range == range.trunc() && range.prefix_len() <= 30

@@ -6,14 +6,14 @@ use anyhow::{Context, Result, ensure};
 use ipnet::Ipv4Net;
 
 use super::netlink::Netlink;
-use super::settings::{BRIDGE, BRIDGE_FILTER, DEVICE, Network, Peer, enable_sysctl};
+use super::settings::{BRIDGE, BRIDGE_FILTER, DEVICE, Peer, PodNetworkConfig, enable_sysctl};
 use super::{cni, policy, rules, tunnel};
 
 /// Sets this node up without the API server, so that it is Ready as soon as kubelet starts. Returns what it changed.
 ///
 /// `peers` may include `own`. Routes to nodes that are not among them stay: only the agent knows of every node.
 /// The CNI configuration goes under `root`; putting the plugins in `opt/cni/bin` there is left to the caller.
-pub async fn prepare(own: Peer, peers: &[Peer], network: &Network, root: &Path) -> Result<Vec<String>> {
+pub async fn prepare(own: Peer, peers: &[Peer], network: &PodNetworkConfig, root: &Path) -> Result<Vec<String>> {
     converge(&Netlink::open()?, own, peers, |_| true, network, root).await
 }
 
@@ -36,7 +36,7 @@ pub async fn converge(
     own: Peer,
     peers: &[Peer],
     spare: impl Fn(Ipv4Net) -> bool,
-    network: &Network,
+    network: &PodNetworkConfig,
     root: &Path,
 ) -> Result<Vec<String>> {
     for Peer { address, pod_cidr } in peers.iter().chain([&own]) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use keelyard_protocol::probe::{receive, udp_to};
+use keelyard_protocol::probe::{connect_udp, receive};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 const QUERY_INTERVAL: Duration = Duration::from_millis(30);
@@ -42,7 +42,7 @@ pub async fn dns(server: SocketAddr, name: &str, expected: Ipv4Addr, deadline: D
 }
 
 async fn send_query(server: SocketAddr, query: &[u8]) -> Result<Vec<Ipv4Addr>> {
-    let socket = udp_to(server).await?;
+    let socket = connect_udp(server).await?;
     socket.send(query).await?;
     let mut response = [0; 512];
     let length = receive(&socket, &mut response).await?;

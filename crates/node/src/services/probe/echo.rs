@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keelyard_protocol::probe::{Port, Protocol};
+use keelyard_protocol::probe::{ProbePort, ProbeProtocol};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::task::JoinSet;
@@ -15,7 +15,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// When echo listeners stop.
 #[derive(Clone, Copy, Debug)]
-pub enum Until {
+pub enum StopCondition {
     StdinCloses,
     Elapsed(Duration),
 }
@@ -23,20 +23,20 @@ pub enum Until {
 /// Echo listeners, which run until this is dropped. It serialises as the two lists.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Listening {
-    pub bound: Vec<Port>,
+pub struct EchoListeners {
+    pub bound: Vec<ProbePort>,
     /// The ports that other processes already listen on.
-    pub in_use: Vec<Port>,
+    pub in_use: Vec<ProbePort>,
     #[serde(skip)]
     tasks: JoinSet<()>,
 }
 
-impl Listening {
+impl EchoListeners {
     /// Keeps the listeners running, then closes them.
-    pub async fn serve(mut self, until: Until) -> Result<()> {
+    pub async fn serve(mut self, until: StopCondition) -> Result<()> {
         match until {
-            Until::StdinCloses => drop(tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?),
-            Until::Elapsed(time) => sleep(time).await,
+            StopCondition::StdinCloses => drop(tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?),
+            StopCondition::Elapsed(time) => sleep(time).await,
         }
         self.tasks.shutdown().await;
         Ok(())
@@ -44,13 +44,17 @@ impl Listening {
 }
 
 /// Starts an echo listener on `address` (0.0.0.0 for all) for each port that is free. They answer once this returns.
-pub async fn listen(address: IpAddr, ports: &[Port]) -> Result<Listening> {
-    let mut listening = Listening::default();
+pub async fn listen(address: IpAddr, ports: &[ProbePort]) -> Result<EchoListeners> {
+    let mut listening = EchoListeners::default();
     for &port in ports {
         let local = SocketAddr::new(address, port.number);
         let started = match port.protocol {
-            Protocol::Tcp => TcpListener::bind(local).await.map(|socket| listening.tasks.spawn(echo_streams(socket))),
-            Protocol::Udp => UdpSocket::bind(local).await.map(|socket| listening.tasks.spawn(echo_datagrams(socket))),
+            ProbeProtocol::Tcp => {
+                TcpListener::bind(local).await.map(|socket| listening.tasks.spawn(echo_streams(socket)))
+            }
+            ProbeProtocol::Udp => {
+                UdpSocket::bind(local).await.map(|socket| listening.tasks.spawn(echo_datagrams(socket)))
+            }
         };
         match started {
             Ok(_) => listening.bound.push(port),

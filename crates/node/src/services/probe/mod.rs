@@ -5,6 +5,6 @@ mod echo;
 mod transfer;
 
 pub use dns::dns;
-pub use echo::{Listening, Until, listen};
-pub use keelyard_protocol::probe::{Outcome, Port, Probed, Protocol, Target, connect};
+pub use echo::{EchoListeners, StopCondition, listen};
+pub use keelyard_protocol::probe::{ProbeOutcome, ProbePort, ProbeProtocol, ProbeResult, ProbeTarget, connect};
 pub use transfer::{transfer, write_and_read_back};

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use keelyard_model::storage::Directory;
+use keelyard_model::storage::VolumeDirectoryName;
 use keelyard_protocol::VolumeDirectory;
 use keelyard_protocol::files::unless_missing;
 
@@ -16,7 +16,7 @@ const ROOT_MODE: u32 = 0o700;
 const VOLUME_MODE: u32 = 0o777;
 
 /// Creates the directory and syncs it to disk. An existing one keeps its content.
-pub fn create(root: &Path, directory: &Directory) -> Result<()> {
+pub fn create(root: &Path, directory: &VolumeDirectoryName) -> Result<()> {
     fs_err::set_permissions(root, Permissions::from_mode(ROOT_MODE))?;
     let path = root.join(directory.name());
     match fs_err::create_dir(&path) {
@@ -29,7 +29,7 @@ pub fn create(root: &Path, directory: &Directory) -> Result<()> {
 }
 
 /// Deletes the directory with its content. It follows no symbolic link, and refuses if anything is mounted in it.
-pub fn remove(root: &Path, directory: &Directory) -> Result<()> {
+pub fn remove(root: &Path, directory: &VolumeDirectoryName) -> Result<()> {
     let path = fs_err::canonicalize(root)?.join(directory.name());
     let mounts = fs_err::read("/proc/self/mounts")?;
     if has_mount_within(&String::from_utf8_lossy(&mounts), &path) {
@@ -67,8 +67,8 @@ mod tests {
 
     use super::*;
 
-    fn named(name: &str) -> Directory {
-        Directory::named(name).unwrap()
+    fn named(name: &str) -> VolumeDirectoryName {
+        VolumeDirectoryName::named(name).unwrap()
     }
 
     #[test]

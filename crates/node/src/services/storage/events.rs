@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
 use keelyard_kube::object::text;
-use keelyard_kube::{Api, Refusal};
+use keelyard_kube::{Api, StatusError};
 use keelyard_model::storage::PROVISIONER;
 use serde_json::{Value, json};
 
@@ -42,7 +42,7 @@ pub async fn warn(api: &Api, about: &Value, reason: &str, message: &str) {
     let subject = text(&about["name"]);
     match api.create(&event).await {
         Ok(_) => eprintln!("{subject}: {message}"),
-        Err(error) if Refusal::has_code(&error, 409) => {}
+        Err(error) if StatusError::has_code(&error, 409) => {}
         Err(error) => eprintln!("{subject}: {message} ({error:#})"),
     }
 }

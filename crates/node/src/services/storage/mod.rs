@@ -15,12 +15,12 @@ use keelyard_kube::Api;
 
 pub use self::directories::list as list_directories;
 use self::state::Counts;
-pub use self::state::Storage;
-use super::agent::Part;
+pub use self::state::LocalProvisioner;
+use super::agent::AgentPart;
 use super::metrics;
 
 #[async_trait(?Send)]
-impl Part for Storage {
+impl AgentPart for LocalProvisioner {
     async fn run(&self, api: &Api) -> Result<()> {
         // Both run concurrently, so that deleting a large volume delays no new claim.
         tokio::try_join!(provision::run(self, api), reclaim::run(self, api)).map(drop)

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use keelyard_kube::object::{full_name, is_being_deleted, items, name, text};
-use keelyard_kube::{Api, Kind, Scope, Typed};
-use keelyard_model::storage::{Directory, FINALIZER, HOSTNAME_LABEL, NODE_LABEL, PROVISIONER};
+use keelyard_kube::{Api, Kind, ListScope, TypedObject};
+use keelyard_model::storage::{FINALIZER, HOSTNAME_LABEL, NODE_LABEL, PROVISIONER, VolumeDirectoryName};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 
-use super::state::{PROVISIONED_BY, Storage};
+use super::state::{LocalProvisioner, PROVISIONED_BY};
 use super::{directories, events};
 use crate::services::agent::{ErrorLog, WatchErrors};
 
@@ -51,7 +51,7 @@ struct ClaimSpec {
     volume_name: String,
 }
 
-impl Typed for VolumeClaim {
+impl TypedObject for VolumeClaim {
     const KIND: Kind = Kind::PERSISTENT_VOLUME_CLAIM;
 }
 
@@ -64,8 +64,8 @@ impl VolumeClaim {
     }
 }
 
-pub async fn run(storage: &Storage, api: &Api) -> Result<()> {
-    let mut claims = api.watch_typed::<VolumeClaim>(&Scope::all());
+pub async fn run(storage: &LocalProvisioner, api: &Api) -> Result<()> {
+    let mut claims = api.watch_typed::<VolumeClaim>(&ListScope::all());
     let mut watch_errors = WatchErrors::default();
     let mut log = ErrorLog::default();
     let mut waiting: Vec<VolumeClaim> = Vec::new();
@@ -94,7 +94,7 @@ pub async fn run(storage: &Storage, api: &Api) -> Result<()> {
 }
 
 /// Provisions one claim, and reports a failure as an Event. It returns an error only if the claim cannot be read.
-async fn serve(storage: &Storage, api: &Api, seen: &VolumeClaim) -> Result<()> {
+async fn serve(storage: &LocalProvisioner, api: &Api, seen: &VolumeClaim) -> Result<()> {
     let Some(object) = api.get(&VolumeClaim::KIND, &seen.metadata.namespace, &seen.metadata.name).await? else {
         return Ok(());
     };
@@ -110,7 +110,7 @@ async fn serve(storage: &Storage, api: &Api, seen: &VolumeClaim) -> Result<()> {
     Ok(())
 }
 
-async fn provision(storage: &Storage, api: &Api, claim: &Value, has_node: bool) -> Result<()> {
+async fn provision(storage: &LocalProvisioner, api: &Api, claim: &Value, has_node: bool) -> Result<()> {
     let class_name = class_name(claim);
     let class = api.get(&Kind::STORAGE_CLASS, "", class_name).await?;
     let class = class.with_context(|| format!("there is no StorageClass {class_name}"))?;
@@ -121,7 +121,7 @@ async fn provision(storage: &Storage, api: &Api, claim: &Value, has_node: bool) 
     }
 
     // The name follows from the claim, so an attempt that was interrupted is finished by the next.
-    let directory = Directory::named(&format!("pvc-{}", text(&claim["metadata"]["uid"])));
+    let directory = VolumeDirectoryName::named(&format!("pvc-{}", text(&claim["metadata"]["uid"])));
     let directory = directory.context("the claim's UID cannot name a directory")?;
     if api.get(&Kind::PERSISTENT_VOLUME, "", directory.name()).await?.is_some() {
         return Ok(());
@@ -176,7 +176,7 @@ fn check_claim(claim: &Value) -> Result<()> {
 
 /// kubelet applies `fsGroup` to a `local` volume, and refuses to start a pod if its directory is missing.
 /// With a `hostPath` it would do neither.
-fn volume_for(claim: &Value, class: &Value, directory: &Directory, node: &str) -> Value {
+fn volume_for(claim: &Value, class: &Value, directory: &VolumeDirectoryName, node: &str) -> Value {
     let on_node = json!({"matchExpressions": [{"key": HOSTNAME_LABEL, "operator": "In", "values": [node]}]});
     json!({
         "apiVersion": "v1",

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use keelyard_kube::object::{is_being_deleted, items, name, text};
-use keelyard_kube::{Api, Kind, Scope};
-use keelyard_model::storage::{Directory, FINALIZER, NODE_LABEL, PROVISIONER};
+use keelyard_kube::{Api, Kind, ListScope};
+use keelyard_model::storage::{FINALIZER, NODE_LABEL, PROVISIONER, VolumeDirectoryName};
 use serde_json::Value;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 
-use super::state::{PROVISIONED_BY, Storage};
+use super::state::{LocalProvisioner, PROVISIONED_BY};
 use super::{directories, events};
 use crate::services::agent::WatchErrors;
 
@@ -22,8 +22,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 enum ReclaimAction {
     Keep,
     /// The volume is bound, so its directory must exist.
-    ExpectDirectory(Directory),
-    DeleteWithData(Directory),
+    ExpectDirectory(VolumeDirectoryName),
+    DeleteWithData(VolumeDirectoryName),
     /// Someone has deleted the object, and its data stays.
     RemoveFinalizer,
     /// The volume is due for deletion, but its path does not match its name.
@@ -34,7 +34,7 @@ fn action_for(volume: &Value) -> ReclaimAction {
     if volume["metadata"]["annotations"][PROVISIONED_BY] != PROVISIONER {
         return ReclaimAction::Keep;
     }
-    let directory = Directory::at(text(&volume["spec"]["local"]["path"]));
+    let directory = VolumeDirectoryName::at(text(&volume["spec"]["local"]["path"]));
     let own_directory = directory.filter(|directory| directory.name() == name(volume));
     let phase = text(&volume["status"]["phase"]);
     if phase == "Bound" {
@@ -51,8 +51,8 @@ fn action_for(volume: &Value) -> ReclaimAction {
     }
 }
 
-pub async fn run(storage: &Storage, api: &Api) -> Result<()> {
-    let scope = Scope::all().labels(&format!("{NODE_LABEL}={}", storage.node_name));
+pub async fn run(storage: &LocalProvisioner, api: &Api) -> Result<()> {
+    let scope = ListScope::all().labels(&format!("{NODE_LABEL}={}", storage.node_name));
     let mut watch = api.watch(&Kind::PERSISTENT_VOLUME, &scope);
     let mut watch_errors = WatchErrors::default();
     let mut actions: Vec<(Value, ReclaimAction)> = Vec::new();
@@ -83,7 +83,12 @@ pub async fn run(storage: &Storage, api: &Api) -> Result<()> {
 }
 
 /// The directory is never recreated, since a pod would mistake an empty one for its data.
-async fn report_if_missing(storage: &Storage, api: &Api, volume: &Value, directory: &Directory) -> bool {
+async fn report_if_missing(
+    storage: &LocalProvisioner,
+    api: &Api,
+    volume: &Value,
+    directory: &VolumeDirectoryName,
+) -> bool {
     let is_missing = !storage.root.join(directory.name()).exists();
     if is_missing {
         let message = format!(
@@ -97,7 +102,7 @@ async fn report_if_missing(storage: &Storage, api: &Api, volume: &Value, directo
     is_missing
 }
 
-async fn reclaim(storage: &Storage, api: &Api, volume: &Value, action: &ReclaimAction) -> Result<()> {
+async fn reclaim(storage: &LocalProvisioner, api: &Api, volume: &Value, action: &ReclaimAction) -> Result<()> {
     match action {
         ReclaimAction::Keep | ReclaimAction::ExpectDirectory(_) => Ok(()),
         ReclaimAction::RemoveFinalizer => api.remove_finalizer(volume, FINALIZER).await,
@@ -113,7 +118,7 @@ async fn reclaim(storage: &Storage, api: &Api, volume: &Value, action: &ReclaimA
             spawn_blocking(move || directories::remove(&root, &directory)).await??;
             api.remove_finalizer(&current, FINALIZER).await?;
             if !is_being_deleted(&current) {
-                api.delete_exactly(&current).await?;
+                api.delete_if_same_uid(&current).await?;
                 eprintln!("deleted the volume {} with its data", name(volume));
             }
             Ok(())
@@ -127,8 +132,8 @@ mod tests {
 
     use super::*;
 
-    fn own() -> Directory {
-        Directory::named("pvc-1").unwrap()
+    fn own() -> VolumeDirectoryName {
+        VolumeDirectoryName::named("pvc-1").unwrap()
     }
 
     fn volume(phase: &str, policy: &str) -> Value {

@@ -7,14 +7,14 @@ use std::sync::atomic::AtomicU64;
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 #[derive(Debug)]
-pub struct Storage {
+pub struct LocalProvisioner {
     pub(super) node_name: String,
     /// Where the node's directory of volumes is mounted.
     pub(super) root: PathBuf,
     pub(super) counts: Counts,
 }
 
-impl Storage {
+impl LocalProvisioner {
     pub fn new(node_name: String, root: PathBuf) -> Self {
         Self { node_name, root, counts: Counts::default() }
     }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use keelyard_kube::{Api, Kind};
-use keelyard_node::services::pod_network::{self, Options};
+use keelyard_node::services::pod_network::{self, PodNetworkOptions};
 use keelyard_spec::Version;
-use keelyard_testbed::BareApi;
+use keelyard_testbed::StandaloneApiServer;
 use serde_json::{Value, json};
 
 use super::lab::{Pod, Sink, assert_blocked, assert_reaches, behaves, flooding, records};
@@ -17,7 +17,7 @@ use crate::support::TIMEOUT;
 /// One node, with an API server inside its network namespace.
 struct Cluster {
     node: Node,
-    server: BareApi,
+    server: StandaloneApiServer,
     plugins: PathBuf,
 }
 
@@ -59,12 +59,12 @@ impl Cluster {
 
     /// Starts an agent, runs `work` once that is ready, and stops it.
     fn with_agent<T>(&self, policies: bool, repair_interval: Duration, work: impl FnOnce() -> T) -> T {
-        let options = Options {
+        let options = PodNetworkOptions {
             root: self.node.root.path().into(),
             plugins: self.plugins.clone(),
             policies,
             repair_interval,
-            ..Options::new("node-1".into(), network())
+            ..PodNetworkOptions::new("node-1".into(), network())
         };
         std::thread::scope(|scope| {
             let (_until_dropped, stop) = tokio::sync::oneshot::channel::<()>();
@@ -115,7 +115,8 @@ fn policies_hold_through_changes_restarts_and_reused_addresses() {
     let node = Node::new(&outside, 1);
     node.prepare(&[]);
     records(&node);
-    let server = node.net.block_on(async || BareApi::start(&bundle, env!("CARGO_TARGET_TMPDIR").as_ref()).await);
+    let server =
+        node.net.block_on(async || StandaloneApiServer::start(&bundle, env!("CARGO_TARGET_TMPDIR").as_ref()).await);
     let cluster = Cluster { node, server: server.unwrap(), plugins };
     cluster.create("v1", "Node", json!({"name": "node-1"}), json!({"podCIDR": cluster.node.own.pod_cidr}));
     cluster.create("v1", "Namespace", json!({"name": "shop"}), json!({}));

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
-use keelyard_kube::{Api, Scope, Typed, Watch};
+use keelyard_kube::{Api, ListScope, TypedObject, Watch};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -15,7 +15,7 @@ use super::objects::{Namespace, NetworkPolicy, Pod};
 use super::resolve::ClusterObjects;
 use crate::services::agent::{ErrorLog, WatchErrors};
 use crate::services::pod_network::nodes::ClusterNodes;
-use crate::services::pod_network::options::Options;
+use crate::services::pod_network::options::PodNetworkOptions;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// A page is held whole while it is parsed, and whole Pods are large.
@@ -28,7 +28,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Sets `is_enforcing` once the first rules are loaded. It returns only if the API keeps rejecting the token.
 pub async fn run(
     api: &Api,
-    options: &Options,
+    options: &PodNetworkOptions,
     mut cluster_nodes: watch::Receiver<Option<ClusterNodes>>,
     is_enforcing: watch::Sender<bool>,
 ) -> Result<()> {
@@ -110,7 +110,7 @@ struct Workloads {
 }
 
 impl Workloads {
-    fn new(api: &Api, options: &Options) -> Self {
+    fn new(api: &Api, options: &PodNetworkOptions) -> Self {
         let attachments = Changes::watch(&options.root).inspect_err(|error| eprintln!("{error:#}; polling instead"));
         Self { pods: Watched::new(api), namespaces: Watched::new(api), attachments: attachments.ok() }
     }
@@ -145,9 +145,9 @@ struct Watched<K> {
     is_current: bool,
 }
 
-impl<K: Typed + Clone + PartialEq> Watched<K> {
+impl<K: TypedObject + Clone + PartialEq> Watched<K> {
     fn new(api: &Api) -> Self {
-        let watch = api.watch_typed(&Scope::all()).in_pages_of(PAGE_SIZE);
+        let watch = api.watch_typed(&ListScope::all()).with_page_size(PAGE_SIZE);
         Self { watch, errors: WatchErrors::default(), objects: None, is_current: false }
     }
 

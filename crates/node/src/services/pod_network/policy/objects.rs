@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use keelyard_kube::{Kind, Typed};
+use keelyard_kube::{Kind, TypedObject};
 use serde::Deserialize;
 
 pub type Labels = BTreeMap<String, String>;
@@ -252,14 +252,14 @@ struct PodStatus {
     pod_ip: String,
 }
 
-impl Typed for NetworkPolicy {
+impl TypedObject for NetworkPolicy {
     const KIND: Kind = Kind::NETWORK_POLICY;
 }
 
-impl Typed for Namespace {
+impl TypedObject for Namespace {
     const KIND: Kind = Kind::NAMESPACE;
 }
 
-impl Typed for Pod {
+impl TypedObject for Pod {
     const KIND: Kind = Kind::POD;
 }
