@@ -72,7 +72,18 @@ fn plan_of_a_new_cluster() {
     let mut command = sandbox.command("plan --only infrastructure");
     let plan = CommandOutput::of(command.envs(Gce::env_at(gce.origin())), b"").exits(0).stdout;
     let lines: Vec<_> = plan.lines().filter(|line| !line.starts_with("          ")).collect();
-    assert_snapshot!(lines.join("\n"));
+    assert_snapshot!(without_hashes(&lines.join("\n")));
+}
+
+/// Resources' names contain the cluster's id, and hashes that depend on it.
+fn without_hashes(text: &str) -> String {
+    let is_separator = |character: char| !character.is_ascii_alphanumeric();
+    let replace = |piece: &str| {
+        let word = piece.trim_end_matches(is_separator);
+        let is_hash = word.len() >= 6 && word.chars().all(|character| character.is_ascii_hexdigit());
+        if is_hash { piece.replace(word, "[hash]") } else { piece.to_owned() }
+    };
+    text.split_inclusive(is_separator).map(replace).collect()
 }
 
 #[test]
