@@ -5,10 +5,10 @@
 //! the types in `types`, and `check` applies the rules that span several fields.
 //!
 //! ```
-//! use keelyard_spec::{Context, parse, yaml};
+//! use keelyard_spec::{SpecContext, parse, yaml};
 //!
-//! let file = yaml::decode("cluster.yaml", b"name: demo", &yaml::Limits::SPEC)?;
-//! let context = Context::new("/srv/demo", "/home/ada");
+//! let file = yaml::decode("cluster.yaml", b"name: demo", &yaml::YamlLimits::SPEC)?;
+//! let context = SpecContext::new("/srv/demo", "/home/ada");
 //! let spec = parse(&file, &context, None)?.spec;
 //! assert_eq!(spec.nodes()[0].name, "control-1");
 //! # Ok::<(), keelyard_spec::Report>(())

@@ -5,7 +5,7 @@
 //! for the instances of the emulators in [`aws`] and [`gce`]. [`StandaloneApiServer`] is an API server without nodes.
 //!
 //! ```no_run
-//! let bed = keelyard_testbed::Bed::new(3)?;
+//! let bed = keelyard_testbed::Testbed::new(3)?;
 //! let spec = format!("name: demo\nkubernetes: {{source: packages}}\n{}", bed.spec(&[0], &[1, 2]));
 //! bed[2].power_off()?;
 //! assert_eq!(bed[0].run("hostname")?, "host-1\n");
