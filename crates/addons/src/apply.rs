@@ -6,8 +6,9 @@ use anyhow::{Error, Result, anyhow};
 use futures::future::join_all;
 use keelyard_kube::object::{condition, is_being_deleted, is_condition_true, text};
 use keelyard_kube::{Kind, ListScope, StatusError, WriteMode, is_transient, unreachable_webhook};
+use keelyard_poll::Poller;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::desired::{ApplyStage, DesiredObject};
 use crate::diff::changed_fields;
@@ -147,16 +148,16 @@ impl AddonManager {
         timeout: Duration,
     ) -> Result<()> {
         let api = self.api.without_webhook_retries();
-        let started = Instant::now();
+        let mut poller = retry_poller().with_timeout(timeout);
         let waiting = self.api.waiting();
         while let Err(error) = snapshot.record(&api, inventories).await {
             // A new API server creates kube-system a moment after it starts to answer.
             let is_retryable = lacks_namespace(&error) || is_transient(&error) || unreachable_webhook(&error).is_some();
-            if !is_retryable || started.elapsed() >= timeout {
+            if !is_retryable || poller.has_timed_out() {
                 return Err(error);
             }
             waiting.report(&format!("{error:#}"));
-            sleep(retry_delay(started)).await;
+            poller.wait().await;
         }
         Ok(())
     }
@@ -169,22 +170,22 @@ impl AddonManager {
     ) -> Result<Option<ObjectChange>, String> {
         // This loop waits for webhooks itself, against the caller's deadline.
         let manager = Self::new(self.api.without_webhook_retries());
-        let started = Instant::now();
+        let mut poller = retry_poller();
         let waiting = self.api.waiting();
         let mut replaced = None;
         loop {
             match manager.try_to_apply(desired, deadline, &mut replaced).await {
                 Ok(change) => return Ok(replaced.or(change)),
-                Err(ApplyError::Fatal(error)) if started.elapsed() >= schema_lag => {
+                Err(ApplyError::Fatal(error)) if poller.elapsed() >= schema_lag => {
                     return Err(explain(desired, &error));
                 }
                 Err(ApplyError::Transient(error)) if Instant::now() >= deadline => {
-                    let context = format!("gave up after {:.0?}", started.elapsed());
+                    let context = format!("gave up after {:.0?}", poller.elapsed());
                     return Err(explain(desired, &error.context(context)));
                 }
                 Err(ApplyError::Fatal(error) | ApplyError::Transient(error)) => {
                     waiting.report(&explain(desired, &error));
-                    sleep(retry_delay(started)).await;
+                    poller.wait().await;
                 }
             }
         }
@@ -266,6 +267,6 @@ impl AddonManager {
     }
 }
 
-fn retry_delay(started: Instant) -> Duration {
-    (started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1))
+fn retry_poller() -> Poller {
+    Poller::proportional(10, Duration::from_millis(20), Duration::from_secs(1))
 }

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
-use tokio::time::Instant;
 
 use crate::Result;
-use crate::api::{Backoff, Client, DENIED};
+use crate::api::{Client, DENIED, backoff};
 use crate::kinds::{LifecycleHook, lifecycle_hook, scaling_group};
 use crate::ownership::Tags;
 
@@ -73,9 +72,8 @@ async fn release_from_hook(client: &Client, group: &str, id: &str) -> Result<()>
     if lifecycle_hook::describe(client, group).await?.is_none() {
         return Ok(());
     }
-    let started = Instant::now();
-    let mut backoff = Backoff::default();
-    while started.elapsed() < HOOK_TIMEOUT {
+    let mut backoff = backoff().with_timeout(HOOK_TIMEOUT);
+    while !backoff.has_timed_out() {
         let Some(member) = membership(client, id).await? else { break };
         match member.lifecycle_state.as_str() {
             "Terminating:Proceed" | "Terminated" => break,

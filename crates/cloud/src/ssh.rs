@@ -8,12 +8,13 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use futures::FutureExt;
 use keelyard_engine::write_atomically;
+use keelyard_poll::Poller;
 use keelyard_provider::{Machine, PortForward};
 use keelyard_ssh::{SshRoute, SshSession, new_temp_path};
 use tokio::process::Command;
@@ -110,7 +111,7 @@ impl SshSessions {
 
     /// Returns once the machine accepts logins and cloud-init has finished.
     pub async fn await_boot(&self, node: &str, timeout: Duration) -> Result<()> {
-        let started = Instant::now();
+        let mut poller = Poller::every(RETRY_INTERVAL).with_timeout(timeout);
         loop {
             let booted = async {
                 let session = self.routed_session(node).await?;
@@ -121,13 +122,13 @@ impl SshSessions {
                 Ok(Err(error)) => error,
                 Err(_) => anyhow!("cloud-init has not finished; see /var/log/cloud-init-output.log on the node"),
             };
-            if started.elapsed() > timeout {
+            if poller.has_timed_out() {
                 return Err(error.context(format!(
                     "{node} is not up after {timeout:.0?}; check that `firewall.sshAccess` includes the address that \
                      you connect from"
                 )));
             }
-            tokio::time::sleep(RETRY_INTERVAL).await;
+            poller.wait().await;
         }
     }
 

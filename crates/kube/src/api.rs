@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{Method, Request};
+use keelyard_poll::Poller;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 use crate::error::{ConnectionError, StatusError, is_transient, loggable_cause, unreachable_webhook};
 use crate::kind::{escape, root_path};
@@ -21,6 +22,7 @@ use crate::{Kind, ListScope, Pod, TypedObject, WaitHandle, WaitListener, pod};
 
 /// A little over the 34 seconds that the server allows a write, its admission webhooks included.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
+pub(crate) const MIN_RETRY_DELAY: Duration = Duration::from_millis(20);
 const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Long enough for a webhook's pod to restart. A webhook that is down for longer needs an operator.
 const WEBHOOK_RETRY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -302,17 +304,17 @@ impl Api {
         attempts: &mut u32,
     ) -> Result<Vec<u8>> {
         let waiting = self.waiting();
-        let mut failing_since = None;
+        let mut poller = None;
         let mut last_logged = String::new();
         loop {
             let permit = self.in_flight.acquire().await?;
             // The time spent in the queue before the first attempt does not count towards the retry timeout.
-            let started = *failing_since.get_or_insert_with(Instant::now);
+            let poller = poller.get_or_insert_with(|| retry_poller(MIN_RETRY_DELAY));
             *attempts += 1;
             let response = timeout(REQUEST_TIMEOUT, self.attempt(method.clone(), url, payload)).await;
             drop(permit);
             let error = match response.unwrap_or_else(|elapsed| Err(self.unreachable(&elapsed))) {
-                Err(error) if started.elapsed() < self.retry_timeout_for(&error) => error,
+                Err(error) if poller.elapsed() < self.retry_timeout_for(&error) => error,
                 response => return response,
             };
             waiting.report(&format!("{error:#}"));
@@ -321,7 +323,7 @@ impl Api {
                 tracing::info!("retrying Kubernetes {method} {}: {cause}", url.split('?').next().unwrap_or_default());
                 last_logged = cause;
             }
-            sleep(retry_delay(started)).await;
+            poller.wait().await;
         }
     }
 
@@ -398,8 +400,8 @@ fn encode(value: &Value) -> String {
 }
 
 /// The delay is a twentieth of the outage so far, so that a server that is starting is noticed almost at once.
-pub(crate) fn retry_delay(failing_since: Instant) -> Duration {
-    (failing_since.elapsed() / 20).clamp(Duration::from_millis(20), Duration::from_secs(1))
+pub(crate) fn retry_poller(min_delay: Duration) -> Poller {
+    Poller::proportional(20, min_delay, Duration::from_secs(1))
 }
 
 fn ignore_not_found<T>(result: Result<T>) -> Result<Option<T>> {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures::future::join_all;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-use crate::api::retry_delay;
+use crate::api::retry_poller;
 use crate::node::{CORDON_ANNOTATION, is_cordoned, is_cordoned_by_keelyard};
 use crate::pod::{full_name, is_being_deleted, is_daemon_set_pod, is_ready, name, namespace};
 use crate::{Api, Kind, ListScope, Node, Pod, StatusError};
@@ -89,14 +89,14 @@ impl Api {
     async fn evict_before(&self, pod: &Pod, deadline: Instant, kubelet: KubeletState) -> Result<(), String> {
         // A PodDisruptionBudget blocks with status 429, so only this loop retries, until the drain's deadline.
         let api = self.with_retry_timeout(Duration::ZERO);
-        let started = Instant::now();
+        let mut poller = retry_poller(MIN_EVICTION_RETRY_DELAY);
         let waiting = self.waiting();
         let mut last_error = format!("pod {}: no answer from the API server", full_name(pod));
         let attempts = async {
             while let Err(error) = api.try_to_evict(pod, kubelet).await {
                 last_error = format!("pod {}: {error:#}", full_name(pod));
                 waiting.report(&last_error);
-                sleep(retry_delay(started).max(MIN_EVICTION_RETRY_DELAY)).await;
+                poller.wait().await;
             }
         };
         let evicted = timeout_at(deadline, attempts).await;

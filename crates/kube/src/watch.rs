@@ -5,13 +5,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use keelyard_poll::Poller;
 use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event, watcher};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{self, Instant, sleep_until};
 
-use crate::api::retry_delay;
+use crate::api::{MIN_RETRY_DELAY, retry_poller};
 use crate::error::loggable_cause;
 use crate::{Api, Kind, ListScope, StatusError, TypedObject};
 
@@ -47,7 +48,7 @@ impl<K: DeserializeOwned> Watch<K> {
             scope: scope.clone(),
             page_size: None,
             events: None,
-            failing_since: None,
+            retries: None,
             listed_at: None,
             retry_at: None,
             last_logged: String::new(),
@@ -137,7 +138,8 @@ struct EventSource {
     page_size: Option<u32>,
     events: Option<BoxStream<'static, watcher::Result<Event<DynamicObject>>>>,
     /// When the current outage began.
-    failing_since: Option<Instant>,
+    /// Set while the attempts fail.
+    retries: Option<Poller>,
     /// When the current watcher finished its initial list.
     listed_at: Option<Instant>,
     retry_at: Option<Instant>,
@@ -164,11 +166,11 @@ impl EventSource {
     /// version.
     fn restart_after(&mut self, error: &anyhow::Error) {
         if self.listed_at.take().is_some_and(|listed_at| listed_at.elapsed() >= HEALTHY_AFTER) {
-            self.failing_since = None;
+            self.retries = None;
             self.last_logged.clear();
         }
-        let failing_since = *self.failing_since.get_or_insert_with(Instant::now);
-        self.retry_at = Some(Instant::now() + retry_delay(failing_since));
+        let retries = self.retries.get_or_insert_with(|| retry_poller(MIN_RETRY_DELAY));
+        self.retry_at = Some(Instant::now() + retries.next_pause());
         self.events = None;
         let cause = loggable_cause(error);
         if cause != self.last_logged {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use futures::future::join_all;
 use http::Method;
+use keelyard_poll::Poller;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
 
 use crate::api::{JSON, MERGE_PATCH};
 use crate::object::{items, name};
@@ -24,10 +24,10 @@ impl Api {
     /// Fails if a webhook that an upgrade's writes need cannot be called. A webhook that denies a write counts as
     /// working.
     pub async fn check_webhooks(&self) -> Result<()> {
-        let started = Instant::now();
+        let mut poller = Poller::every(Duration::from_millis(500)).with_timeout(CONFIGURATION_LAG);
         let mut unreachable = self.unreachable_webhooks("kube-system").await?;
-        while !unreachable.is_empty() && started.elapsed() < CONFIGURATION_LAG {
-            sleep(Duration::from_millis(500)).await;
+        while !unreachable.is_empty() && !poller.has_timed_out() {
+            poller.wait().await;
             unreachable = self.unreachable_webhooks("kube-system").await?;
         }
         if unreachable.is_empty() {

@@ -39,7 +39,6 @@ pub mod observe;
 mod operation;
 pub mod plan;
 pub mod planner;
-mod poll;
 mod pool_files;
 mod power;
 mod providers;

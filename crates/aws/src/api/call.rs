@@ -14,7 +14,7 @@ use super::decode::Field;
 use super::error::{ApiError, IN_USE, NOT_FOUND};
 use super::service::{Protocol, Service};
 use super::xml::Xml;
-use super::{Backoff, Client, HttpOutcome, Request};
+use super::{Client, HttpOutcome, Request, backoff};
 use crate::Result;
 
 /// AWS is eventually consistent. This is how long a new resource may take to be visible to every call.
@@ -214,7 +214,7 @@ impl<'a> AwsCall<'a> {
         self.client.calls.authorize(&self.name())?;
         let request = self.request();
         let started = Instant::now();
-        let mut backoff = Backoff::default();
+        let mut backoff = backoff();
         let path = request.path_and_query.split('?').next().unwrap_or_default();
         let bucket = request.bucket.as_deref().unwrap_or_default();
         let call = format!("AWS {} {} {bucket}{path}", self.name(), request.method);

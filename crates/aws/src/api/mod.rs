@@ -21,6 +21,7 @@ use aws_sigv4::http_request::{
 use aws_sigv4::sign::v4;
 use keelyard_cloud::CallTable;
 use keelyard_engine::log_request;
+use keelyard_poll::Poller;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -247,20 +248,8 @@ impl Client {
 }
 
 /// Exponential backoff, with jitter so that parallel calls spread out.
-pub struct Backoff(Duration);
-
-impl Default for Backoff {
-    fn default() -> Self {
-        Self(Duration::from_millis(100))
-    }
-}
-
-impl Backoff {
-    pub async fn wait(&mut self) {
-        let [jitter] = random().unwrap_or([u8::MAX]);
-        tokio::time::sleep(self.0 / 2 + self.0 * u32::from(jitter) / 512).await;
-        self.0 = (self.0 * 2).min(Duration::from_secs(8));
-    }
+pub fn backoff() -> Poller {
+    Poller::exponential(Duration::from_millis(100), 2.0, Duration::from_secs(8)).with_jitter()
 }
 
 fn random<const N: usize>() -> Result<[u8; N]> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Disk, InstanceProfile, Listing, MetadataOptions, SecurityGroup, Subnet, name_if_any, update_if_kind_in};
-use crate::api::{Backoff, Client, filter};
+use crate::api::{Client, backoff, filter};
 use crate::ownership::{RESOURCE_TAG, Tags, cluster_tag_filter};
 use crate::terraform::{CONTROL_PLANE, Exporter};
 use crate::{Aws, Result, text};
@@ -162,7 +162,7 @@ async fn state_of(client: &Client, id: &str) -> Result<Option<State>> {
 }
 
 async fn wait_until_running(client: &Client, id: &str) -> Result<()> {
-    let mut backoff = Backoff::default();
+    let mut backoff = backoff();
     loop {
         match state_of(client, id).await? {
             Some(state) if state.name == "running" => return Ok(()),
@@ -317,7 +317,7 @@ impl ResourceKind for Instance {
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         aws.client.ec2("TerminateInstances", json!({"InstanceId": [current.id]})).execute_delete().await?;
-        let mut backoff = Backoff::default();
+        let mut backoff = backoff();
         while state_of(&aws.client, &current.id).await?.is_some_and(|state| state.name != "terminated") {
             backoff.wait().await;
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{ElasticIp, Listing, Subnet, name_if_any};
-use crate::api::{Backoff, Client};
+use crate::api::{Client, backoff};
 use crate::ownership::Tags;
 use crate::terraform::{Exporter, NETWORK, internet_route};
 use crate::{Aws, Result};
@@ -95,7 +95,7 @@ impl ResourceKind for NatGateway {
         });
         let id: String =
             client.create_in_ec2("CreateNatGateway", &self.name(), request, "natGateway/natGatewayId").await?;
-        let mut backoff = Backoff::default();
+        let mut backoff = backoff();
         loop {
             match describe(client, &id).await? {
                 Some(reply) if reply.state == "available" => return Ok(Handle::new(id)),
@@ -116,7 +116,7 @@ impl ResourceKind for NatGateway {
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         aws.client.ec2("DeleteNatGateway", json!({"NatGatewayId": current.id})).execute_delete().await?;
-        let mut backoff = Backoff::default();
+        let mut backoff = backoff();
         while let Some(reply) = describe(&aws.client, &current.id).await? {
             if matches!(reply.state.as_str(), "deleted" | "failed") {
                 break;

@@ -11,10 +11,9 @@ use keelyard_engine::{ChangeEffect, ResourceKey};
 use keelyard_model::cloud::CLUSTER_TAG;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use super::{LaunchTemplate, Listing, Subnet, lifecycle_hook, name_if_any};
-use crate::api::{Backoff, Client};
+use crate::api::{Client, backoff};
 use crate::ownership::Tags;
 use crate::terraform::{Exporter, WORKERS};
 use crate::{Aws, Result};
@@ -258,9 +257,8 @@ impl AutoScalingGroup {
 
     /// A group launches instances in the background, so an exceeded quota shows only in its scaling activities.
     async fn wait_for_members(&self, client: &Client) -> Result<()> {
-        let started = Instant::now();
-        let mut backoff = Backoff::default();
-        while started.elapsed() < LAUNCH_TIMEOUT {
+        let mut backoff = backoff().with_timeout(LAUNCH_TIMEOUT);
+        while !backoff.has_timed_out() {
             let group = describe(client, &self.name).await?;
             if group.is_some_and(|group| group.instances.len() >= group.desired_capacity as usize) {
                 return Ok(());
@@ -376,7 +374,7 @@ impl ResourceKind for AutoScalingGroup {
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         let request = json!({"AutoScalingGroupName": current.id, "ForceDelete": true});
         aws.client.scaling("DeleteAutoScalingGroup", request).ignore_errors(GONE).execute_delete().await?;
-        let mut backoff = Backoff::default();
+        let mut backoff = backoff();
         while describe(&aws.client, &current.id).await?.is_some() {
             backoff.wait().await;
         }

@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
 use keelyard_bundle::{NoProgress, Progress};
 use keelyard_engine::{Action, ApplyEvent, Change, ObservedResource, ResourceKey, apply_only, observe, plan, retrying};
+use keelyard_poll::Poller;
 use keelyard_provider::Survey;
 
 use super::CloudDriver;
@@ -94,7 +95,7 @@ impl<C: Cloud> CloudDriver<C> {
 
     pub(super) async fn await_machines(&self, survey: &Survey) -> Result<()> {
         let timeout = self.desired_state()?.timeout;
-        let started = Instant::now();
+        let mut poller = Poller::every(LISTING_INTERVAL).with_timeout(timeout);
         let names = survey.node_endpoints.iter().map(|endpoint| endpoint.node.name.as_str());
         let starting: Vec<&str> = names.filter(|name| survey.absent.contains(*name)).collect();
         // A cloud may list a new machine only some time after it has created it.
@@ -103,8 +104,8 @@ impl<C: Cloud> CloudDriver<C> {
                 !self.is_managed_by_terraform(),
                 "{name} has no running machine; apply what `keelyard render terraform` writes"
             );
-            ensure!(started.elapsed() < timeout, "the cloud lists no running machine for {name} after {timeout:.0?}");
-            tokio::time::sleep(LISTING_INTERVAL).await;
+            ensure!(!poller.has_timed_out(), "the cloud lists no running machine for {name} after {timeout:.0?}");
+            poller.wait().await;
             self.observe_cloud().await?;
         }
         let ssh = self.ssh()?;

@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use keelyard_cloud::CallTable;
 use keelyard_engine::ProviderError;
+use keelyard_poll::Poller;
 use reqwest::{Client, Method};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -190,16 +191,17 @@ impl Api {
         let path = request.path.clone();
         // With a request id, a request whose reply was lost is not carried out twice.
         let mut operation: Operation = self.send(request.query("requestId", uuid()?)).await?;
-        let mut pause = Duration::ZERO;
+        let mut poller = Poller::exponential(Duration::from_millis(100), 2.0, Duration::from_secs(2));
         while operation.status != "DONE" {
             let link = operation.self_link.with_context(|| format!("the operation on {path} has no `selfLink`"))?;
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).clamp(Duration::from_millis(100), Duration::from_secs(2));
             operation = match self.find(Compute.post(format!("{}/wait", link.path()))).await {
                 Ok(Some(operation)) => operation,
                 Err(ProviderError::Fatal(error)) => return Err(error.context("cannot follow the operation").into()),
                 _ => return Err(ProviderError::Uncertain(anyhow!("the operation on {path} could not be followed"))),
             };
+            if operation.status != "DONE" {
+                poller.wait().await;
+            }
         }
         match operation.error {
             None => Ok(()),

@@ -3,11 +3,11 @@
 pub mod sizes;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
 
 use anyhow::{Context, anyhow};
 use keelyard_cloud::CloudInstance;
 use keelyard_engine::{CallLimits, ProviderError, RetryWarning, retrying};
+use keelyard_poll::Poller;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -127,7 +127,7 @@ impl Gce {
     /// Returns `None` once the group has created all its members. If it fails, returns why, and the paths of the
     /// members that it lacks.
     async fn await_group(&self, group: &ZonalGroup) -> Result<Option<(ApiError, Vec<String>)>, ProviderError> {
-        let started = Instant::now();
+        let mut poller = Poller::every(POLL_INTERVAL);
         let mut warning = RetryWarning::default();
         loop {
             let mut uncreated = self.members(group).await?;
@@ -142,8 +142,8 @@ impl Gce {
                 let paths = uncreated.iter().filter_map(|member| Some(member.instance.as_ref()?.path().to_owned()));
                 return Ok(Some((error, paths.collect())));
             }
-            warning.show_if_due(&format!("fill the group {group}"), started.elapsed(), &reason);
-            tokio::time::sleep(POLL_INTERVAL).await;
+            warning.show_if_due(&format!("fill the group {group}"), poller.elapsed(), &reason);
+            poller.wait().await;
         }
     }
 

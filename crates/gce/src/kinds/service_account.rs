@@ -1,11 +1,10 @@
 //! The service account of the machines with one role.
 
-use std::time::Instant;
-
 use anyhow::Result;
 use keelyard_cloud::terraform::Block;
 use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{ProviderError, ResourceKey, RetryWarning};
+use keelyard_poll::Poller;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -83,12 +82,12 @@ impl ResourceKind for ServiceAccount {
         gce.api.execute(Iam.post(gce.project.path("serviceAccounts")).body(body)).await?;
         // Even IAM itself may not list the account at first. The engine's timeout bounds this loop.
         let email = gce.project.email(&self.name);
-        let started = Instant::now();
+        let mut poller = Poller::every(POLL_INTERVAL);
         let mut warning = RetryWarning::default();
         while list(gce).await?.iter().all(|account| account.email != email) {
             let action = format!("create the service account {}", self.name);
-            warning.show_if_due(&action, started.elapsed(), "IAM has accepted it, and does not list it yet");
-            tokio::time::sleep(POLL_INTERVAL).await;
+            warning.show_if_due(&action, poller.elapsed(), "IAM has accepted it, and does not list it yet");
+            poller.wait().await;
         }
         Ok(Handle::new(gce.project.account_path(&self.name)))
     }

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use keelyard_kube::object::text;
 use keelyard_kube::{Kind, ListScope, Pod, pod};
 use keelyard_model::node_files::paths;
+use keelyard_poll::Poller;
 use keelyard_protocol::probe::{ProbeProtocol, ProbeResult, ProbeTarget};
 use keelyard_spec::Cni;
 use serde_json::{Value, json};
 
 use super::NotApplicable;
 use super::cluster_under_test::{ClusterUnderTest, ProbeNode, connect_args};
-use crate::poll::poll_until_ok;
 use crate::run_all;
 
 pub const NAMESPACE: &str = "keelyard-verify";
@@ -111,8 +111,7 @@ pub(super) fn scope_of(role: &str) -> ListScope {
 
 /// Repeats an attempt that fails, since rules reach the nodes a moment after their objects are stored.
 pub(super) async fn eventually<T>(timeout: Duration, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let interval = Duration::from_millis(250);
-    poll_until_ok(timeout, interval..interval, |_| {}, attempt).await
+    Poller::every(Duration::from_millis(250)).with_timeout(timeout).until_ok(|_| {}, attempt).await
 }
 
 impl<'a> ProbePods<'a> {

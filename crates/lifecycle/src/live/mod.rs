@@ -31,6 +31,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use keelyard_addons::Addon;
 use keelyard_model::ClusterFacts;
+use keelyard_poll::Poller;
 use keelyard_protocol::Phase;
 use keelyard_provider::{Infrastructure, MachineProvider};
 use tokio::sync::OnceCell;
@@ -44,7 +45,6 @@ use crate::artifacts::{self, NodeArtifacts};
 use crate::images::{self, Archive};
 use crate::intent::{Desired, Intent};
 use crate::operation::Operation;
-use crate::poll::poll_until_ok;
 use crate::record::{ClusterRecord, NodeRecord};
 use crate::remote::RemoteNode;
 use crate::snapshot::{NodeSnapshot, Snapshot};
@@ -187,7 +187,8 @@ impl StepContext<'_> {
     ) -> Result<T> {
         let timed = self.live.timeline.begin(label);
         let show_reason = |error: &anyhow::Error| timed.activity.waiting_for(&format!("{error:#}"));
-        poll_until_ok(timeout, intervals, show_reason, attempt).await
+        let poller = Poller::proportional(100, intervals.start, intervals.end).with_timeout(timeout);
+        poller.until_ok(show_reason, attempt).await
     }
 }
 

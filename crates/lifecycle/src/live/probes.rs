@@ -1,11 +1,12 @@
 //! Waits for readiness probes after a kubelet's restart.
 //! A new kubelet first reports each pod as ready, then as unready, and only then as its probes say.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use keelyard_kube::k8s_openapi::api::core::v1::Container;
 use keelyard_kube::{Api, ListScope, Pod, pod};
+use keelyard_poll::Poller;
 
 /// Waiting for slower probes would hold up each node of a roll.
 const MAX_PERIOD_SECONDS: i32 = 2;
@@ -15,9 +16,9 @@ const MAX_WAIT: Duration = Duration::from_secs(20);
 
 /// Returns once the statuses of the node's pods come from the new kubelet, whether or not the pods are ready.
 pub async fn await_fresh_statuses(api: &Api, node: &str, timeout: Duration) {
-    let deadline = Instant::now() + timeout.min(MAX_WAIT);
-    while Instant::now() < deadline && !are_fresh(api, node).await.unwrap_or(false) {
-        tokio::time::sleep(Duration::from_millis(250)).await;
+    let mut poller = Poller::every(Duration::from_millis(250)).with_timeout(timeout.min(MAX_WAIT));
+    while !poller.has_timed_out() && !are_fresh(api, node).await.unwrap_or(false) {
+        poller.wait().await;
     }
 }
 

@@ -1,6 +1,6 @@
 //! The ConfigMaps and RBAC that a kubeadm cluster has, under the names by which `kubeadm join` finds them.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use keelyard_engine::{Action, Change, diff};
@@ -8,6 +8,7 @@ use keelyard_kube::object::{full_name, name, namespace, text};
 use keelyard_kube::{Api, Kind, StatusError, WriteMode};
 use keelyard_model::node_files::{paths, shared_kubelet_config};
 use keelyard_pki::{Kubeconfig, KubeconfigCa, KubeconfigCredentials};
+use keelyard_poll::Poller;
 use keelyard_protocol::{Phase, renewal};
 use keelyard_spec::yaml;
 use serde_json::{Value, json};
@@ -142,14 +143,14 @@ pub(super) async fn apply(cx: StepContext<'_>) -> Result<Vec<Change>> {
 }
 
 async fn apply_one(api: &Api, object: &Value) -> Result<Option<Change>> {
-    let began = Instant::now();
+    let mut poller = Poller::every(Duration::from_millis(25)).with_timeout(Duration::from_secs(30));
     let Some(change) = difference(api, object).await? else { return Ok(None) };
     // A new API server creates its own namespaces a moment after it starts to answer.
     while let Err(error) = api.apply(object, MANAGER, WriteMode::Persist).await {
-        if StatusError::of(&error).is_none_or(|refusal| refusal.code != 404) || began.elapsed().as_secs() > 30 {
+        if StatusError::of(&error).is_none_or(|refusal| refusal.code != 404) || poller.has_timed_out() {
             return Err(error);
         }
-        tokio::time::sleep(Duration::from_millis(25)).await;
+        poller.wait().await;
     }
     Ok(Some(change))
 }

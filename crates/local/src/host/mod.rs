@@ -9,16 +9,18 @@ pub mod mounts;
 pub mod processes;
 pub mod tool;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use keelyard_poll::Poller;
 
 /// Polls until `condition` is true. `what` completes the sentence "timed out waiting for".
 pub fn wait_until(what: &str, seconds: u64, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
-    let started = Instant::now();
+    let mut poller = Poller::proportional(20, Duration::from_millis(2), Duration::from_millis(100))
+        .with_timeout(Duration::from_secs(seconds));
     while !condition()? {
-        ensure!(started.elapsed().as_secs() < seconds, "timed out after {seconds} s waiting for {what}");
-        std::thread::sleep((started.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(100)));
+        ensure!(!poller.has_timed_out(), "timed out after {seconds} s waiting for {what}");
+        poller.wait_blocking();
     }
     Ok(())
 }

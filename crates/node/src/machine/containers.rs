@@ -1,10 +1,11 @@
 //! Lists and stops the node's containers through containerd, without kubelet.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_model::node_files::ControlPlaneComponent;
+use keelyard_poll::Poller;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -47,7 +48,7 @@ pub fn running(containerd: &Containerd) -> Result<Vec<Container>> {
 
 /// Sends each container its stop signal, and kills those that outlast their grace period.
 pub fn stop(permit: Permit, containerd: &Containerd, containers: &[Container]) {
-    let began = Instant::now();
+    let mut poller = Poller::every(Duration::from_millis(20));
     // Errors are ignored: a container may have just exited, and one that misses the signal is killed below.
     in_batches(containers, |container| match container.stop_signal.as_str() {
         SIGTERM => container.send(Signal::TERM),
@@ -55,9 +56,9 @@ pub fn stop(permit: Permit, containerd: &Containerd, containers: &[Container]) {
     });
     let mut remaining: Vec<_> = containers.iter().collect();
     while !remaining.is_empty() {
-        std::thread::sleep(Duration::from_millis(20));
+        poller.wait_blocking();
         remaining.retain(|container| container.is_alive());
-        for container in remaining.extract_if(.., |container| began.elapsed() >= container.grace) {
+        for container in remaining.extract_if(.., |container| poller.elapsed() >= container.grace) {
             container.kill(permit);
         }
     }

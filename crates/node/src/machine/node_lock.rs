@@ -4,9 +4,10 @@
 
 use std::fs::{File, TryLockError};
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use keelyard_poll::Poller;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::files::list_directory;
@@ -29,12 +30,12 @@ pub fn acquire_by_force() -> Result<File> {
 fn wait_for_lock(on_holder: impl Fn(Pid)) -> Result<File> {
     let opened = File::options().create(true).append(true).open(FILE);
     let mut file = opened.with_context(|| format!("cannot open {FILE}"))?;
-    let deadline = Instant::now() + TIMEOUT;
+    let mut poller = Poller::every(Duration::from_millis(20)).with_timeout(TIMEOUT);
     let mut reason = WaitReason::new(wait_reason::DIRECTORY);
     while let Err(error) = file.try_lock() {
         ensure!(matches!(error, TryLockError::WouldBlock), "cannot lock {FILE}: {error}");
         let holder = fs_err::read_to_string(FILE)?;
-        ensure!(Instant::now() < deadline, "keelyard-node, process {holder}, has held {FILE} for {TIMEOUT:?}; kill it");
+        ensure!(!poller.has_timed_out(), "keelyard-node, process {holder}, has held {FILE} for {TIMEOUT:?}; kill it");
         reason.publish(&format!("an earlier run of keelyard-node, process {holder}, is still running"));
         // The PID may still be that of the previous holder, and may since have been reused by another process.
         let has_it_open = |fd: &std::path::PathBuf| fd.read_link().is_ok_and(|target| target.as_os_str() == FILE);
@@ -45,7 +46,7 @@ fn wait_for_lock(on_holder: impl Fn(Pid)) -> Result<File> {
         {
             on_holder(id);
         }
-        std::thread::sleep(Duration::from_millis(20));
+        poller.wait_blocking();
     }
     file.set_len(0)?;
     write!(file, "{}", std::process::id())?;

@@ -2,10 +2,11 @@
 
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use keelyard_model::node_files::{ControlPlaneComponent, StaticPod, paths, units};
+use keelyard_poll::Poller;
 use keelyard_protocol::files::unless_missing;
 use serde_json::Value;
 
@@ -83,9 +84,10 @@ pub async fn await_ready(component: ControlPlaneComponent, timeout: Duration) ->
     let name = component.name();
     let mut wait = Wait::depending_on(SystemService::Kubelet);
     let mut exits = ContainerExits::default();
+    let mut poller = Poller::every(Duration::from_millis(250)).with_timeout(timeout);
     loop {
         let Err(error) = check(component).await else { return Ok(()) };
-        if wait.elapsed() > timeout {
+        if poller.has_timed_out() {
             let waited = wait.elapsed().as_secs();
             bail!("{name} is not ready after {waited} s: {error:#}\n{}", failure_log(name));
         }
@@ -99,7 +101,7 @@ pub async fn await_ready(component: ControlPlaneComponent, timeout: Duration) ->
             }
         }
         wait.still_waiting(&reason).await.with_context(|| format!("{name} is not ready"))?;
-        tokio::time::sleep(Duration::from_millis(250)).await;
+        poller.wait().await;
     }
 }
 
@@ -135,13 +137,13 @@ pub async fn stop_and_await_removal(permit: Permit, component: ControlPlaneCompo
         let is_static = directory.file_name().is_some_and(|id| !id.to_string_lossy().contains('-'));
         is_static && directory.join("containers").join(component.name()).exists()
     };
-    let deadline = Instant::now() + Duration::from_secs(5);
+    let mut poller = Poller::every(Duration::from_millis(50)).with_timeout(Duration::from_secs(5));
     while list_directory(format!("{}/pods", paths::KUBELET_DATA)).iter().any(is_its_directory) {
-        if Instant::now() > deadline {
+        if poller.has_timed_out() {
             // A kubelet that has not reached the API since its start never finishes removing a pod.
             return systemd::control(permit, "try-restart", units::KUBELET);
         }
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        poller.wait().await;
     }
     Ok(())
 }
@@ -149,10 +151,11 @@ pub async fn stop_and_await_removal(permit: Permit, component: ControlPlaneCompo
 pub async fn await_stopped(component: ControlPlaneComponent) -> Result<()> {
     let reason = format!("kubelet has not stopped {}", component.name());
     let mut wait = Wait::depending_on(SystemService::Kubelet);
+    let mut poller = Poller::every(Duration::from_millis(50)).with_timeout(Duration::from_secs(90));
     while !running(component).is_empty() {
-        ensure!(wait.elapsed() < Duration::from_secs(90), "{reason}\n{}", systemd::log(units::KUBELET, 12));
+        ensure!(!poller.has_timed_out(), "{reason}\n{}", systemd::log(units::KUBELET, 12));
         wait.still_waiting(&reason).await.with_context(|| reason.clone())?;
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        poller.wait().await;
     }
     Ok(())
 }

@@ -1,10 +1,11 @@
 //! Queries and controls systemd units, and reads their logs.
 
 use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
+use keelyard_poll::Poller;
 
 use super::command;
 use super::gate::Permit;
@@ -124,11 +125,10 @@ pub fn is_wanted_running(unit: &str) -> bool {
 
 /// Waits until systemd has carried out a start that it has queued. It starts nothing itself.
 pub fn await_start(unit: &str) {
-    let deadline = Instant::now() + START_TIMEOUT;
-    let mut pause = Duration::from_millis(20);
-    while is_starting(&properties(unit, "Job,NRestarts")) && Instant::now() < deadline {
-        std::thread::sleep(pause);
-        pause = Duration::from_millis(250).min(pause * 2);
+    let mut poller =
+        Poller::exponential(Duration::from_millis(20), 2.0, Duration::from_millis(250)).with_timeout(START_TIMEOUT);
+    while is_starting(&properties(unit, "Job,NRestarts")) && !poller.has_timed_out() {
+        poller.wait_blocking();
     }
 }
 

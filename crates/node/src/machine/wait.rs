@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+use keelyard_poll::Poller;
 
 use super::crash_loop::UnitRestarts;
 use super::health::{HealthCheck, SystemService, Unhealthy};
@@ -99,11 +100,12 @@ impl Wait {
 pub async fn until_healthy(service: SystemService, timeout: Duration, stable_for: Duration) -> Result<()> {
     let mut wait = Wait::depending_on(service);
     let mut healthy_since = None;
+    let mut poller = Poller::every(HEALTH_POLL_INTERVAL).with_timeout(timeout);
     loop {
         match wait.health.run().await {
             Ok(()) if healthy_since.get_or_insert_with(Instant::now).elapsed() >= stable_for => return Ok(()),
             Ok(()) => {}
-            Err(unhealthy) if wait.elapsed() > timeout => {
+            Err(unhealthy) if poller.has_timed_out() => {
                 let log = unhealthy.service.map(|service| systemd::log_since(service.unit(), wait.started_at));
                 let line = log.as_deref().and_then(error_line::most_relevant).map(|line| format!("\n{line}"));
                 bail!("after {} s, {}{}", wait.elapsed().as_secs(), unhealthy.reason, line.unwrap_or_default());
@@ -113,7 +115,7 @@ pub async fn until_healthy(service: SystemService, timeout: Duration, stable_for
                 wait.still_waiting(&unhealthy.reason).await?;
             }
         }
-        tokio::time::sleep(HEALTH_POLL_INTERVAL).await;
+        poller.wait().await;
     }
 }
 

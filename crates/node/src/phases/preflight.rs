@@ -1,10 +1,11 @@
 //! Checks that the machine can be a node.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use keelyard_model::node_files::metadata;
+use keelyard_poll::Poller;
 use keelyard_spec::Cni;
 
 use super::run::PhaseRun;
@@ -18,10 +19,10 @@ const FIRST_BOOT_ADVICE: &str = "The machine should have installed that at its f
 /// Checks what only the running machine can tell. Providers check the rest before they create anything.
 pub async fn check(run: &mut PhaseRun<'_>) -> Result<()> {
     // A local node gets its first request within milliseconds of its boot, when systemd may not be up yet.
-    let deadline = Instant::now() + Duration::from_secs(30);
+    let mut poller = Poller::every(Duration::from_millis(5)).with_timeout(Duration::from_secs(30));
     while !run.is_dry_run() && !runtime::is_listening("/run/systemd/private") {
-        ensure!(Instant::now() < deadline, "systemd is not running; a node needs it as its first process");
-        tokio::time::sleep(Duration::from_millis(5)).await;
+        ensure!(!poller.has_timed_out(), "systemd is not running; a node needs it as its first process");
+        poller.wait().await;
     }
 
     let mut problems = Vec::new();

@@ -1,12 +1,13 @@
 //! Replaces etcd's data with a snapshot, or makes a surviving member a cluster of its own.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use keelyard_engine::write_atomically;
 use keelyard_model::node_files::{ControlPlaneComponent, NodeSettings, etcd_restore, paths, units};
+use keelyard_poll::Poller;
 use keelyard_protocol::files::unless_missing;
 use keelyard_spec::release::{BUSYBOX_IMAGE, TOOLBOX_IMAGE};
 use keelyard_spec::yaml;
@@ -54,10 +55,10 @@ pub async fn from_snapshot(permit: Permit, node: &NodeSettings) -> Result<()> {
     let toolbox = if runtime::node_containerd()?.is_some() { TOOLBOX_IMAGE } else { BUSYBOX_IMAGE };
     let pod = etcd_restore(node, Timestamp::now().as_millisecond(), toolbox);
     write_atomically(&manifest, yaml::to_string(&pod)?, SECRET)?;
-    let deadline = Instant::now() + Duration::from_secs(600);
+    let mut poller = Poller::every(Duration::from_millis(100)).with_timeout(Duration::from_secs(600));
     let finished = async {
-        while !Path::new(&done).exists() && Instant::now() < deadline {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+        while !Path::new(&done).exists() && !poller.has_timed_out() {
+            poller.wait().await;
         }
         Ok(())
     };

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use keelyard_cloud::CallTable;
 use keelyard_engine::{ProviderError, log_request, log_retry};
+use keelyard_poll::Poller;
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Certificate, Identity, Method, RequestBuilder, redirect};
 use serde::de::DeserializeOwned;
@@ -22,18 +23,8 @@ const NOVA_VERSION: &str = "compute 2.46";
 const MAX_ATTEMPTS: u32 = 6;
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
-/// Exponential backoff.
-pub struct Backoff(Duration);
-
-impl Backoff {
-    pub fn new() -> Self {
-        Self(Duration::from_millis(200))
-    }
-
-    pub async fn wait(&mut self) {
-        tokio::time::sleep(self.0).await;
-        self.0 = self.0.mul_f32(1.5).min(MAX_BACKOFF);
-    }
+pub fn backoff() -> Poller {
+    Poller::exponential(Duration::from_millis(200), 1.5, MAX_BACKOFF)
 }
 
 pub struct Client {
@@ -114,7 +105,7 @@ impl Client {
         let url = request.url();
         let call = format!("{} {}{}", request.method(), url.origin().ascii_serialization(), url.path());
         let logged = format!("OpenStack {call}");
-        let mut backoff = Backoff::new();
+        let mut backoff = backoff();
         let mut attempts = 0;
         loop {
             attempts += 1;

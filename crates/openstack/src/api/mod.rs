@@ -5,7 +5,7 @@ mod config;
 mod reply;
 mod session;
 
-pub use self::client::{Backoff, Client};
+pub use self::client::{Client, backoff};
 pub use self::config::{Config, Environment};
 pub use self::reply::{CommonFields, Id, IgnoreStatus, Reply, api_error, into_error};
 pub use self::session::Session;

@@ -1,6 +1,6 @@
 //! The calls that all of Neutron's kinds share. `collection` is a path such as `security-groups`.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keelyard_engine::ProviderError;
 use serde::de::DeserializeOwned;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::Openstack;
 use crate::api::Service::Neutron;
-use crate::api::{Backoff, CommonFields, Reply, api_error, into_error};
+use crate::api::{CommonFields, Reply, api_error, backoff, into_error};
 use crate::ownership::{self, Labels};
 
 /// How long something may stay in use after all that the cluster had in it is gone.
@@ -64,12 +64,11 @@ pub async fn delete(cloud: &Openstack, collection: &str, id: &str) -> Result<(),
 pub(super) async fn retry_while_in_use<T, F: Future<Output = Result<T, ProviderError>>>(
     call: impl Fn() -> F,
 ) -> Result<T, ProviderError> {
-    let start = Instant::now();
-    let mut backoff = Backoff::new();
+    let mut backoff = backoff().with_timeout(RELEASE_TIMEOUT);
     loop {
         match call().await {
             Err(failure) if api_error(&failure).is_some_and(|error| error.status == 409) => {
-                if start.elapsed() > RELEASE_TIMEOUT {
+                if backoff.has_timed_out() {
                     let advice = "something that keelyard did not create uses it; remove that first";
                     return Err(into_error(failure).context(advice).into());
                 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::Service::Nova;
-use crate::api::{Backoff, Client, Id, IgnoreStatus};
+use crate::api::{Client, Id, IgnoreStatus, backoff};
 use crate::ownership::{Labels, metadata};
 
 #[derive(Deserialize)]
@@ -101,7 +101,7 @@ pub async fn list(api: &Client, cluster_id: &str, filter: &[(&str, &str)]) -> Re
 /// Starts the server if it is off. One that fails to come up at all is deleted, so that it uses no quota.
 pub(super) async fn await_running(api: &Client, id: &str) -> Result<ServerReply, ProviderError> {
     let path = format!("servers/{id}");
-    let mut backoff = Backoff::new();
+    let mut backoff = backoff();
     let mut was_started = false;
     loop {
         let server: ServerReply = api.get(Nova, &path).await?.field("server")?;
@@ -128,7 +128,7 @@ pub(super) async fn await_running(api: &Client, id: &str) -> Result<ServerReply,
 pub(super) async fn delete(api: &Client, id: &str) -> Result<(), ProviderError> {
     let path = format!("servers/{id}");
     api.delete(Nova, &path).await?;
-    let mut backoff = Backoff::new();
+    let mut backoff = backoff();
     while let Some(reply) = api.get(Nova, &path).await.ignore_status(&[404])? {
         let server: ServerReply = reply.field("server")?;
         let is_idle = server.task_state.is_none();

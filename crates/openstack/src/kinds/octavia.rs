@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::LoadBalancerReply;
 use crate::Openstack;
 use crate::api::Service::Octavia;
-use crate::api::{Backoff, Client, Id, IgnoreStatus, api_error};
+use crate::api::{Client, Id, IgnoreStatus, api_error, backoff};
 
 /// How many times a call is retried after a 409, which somebody else's change may have caused.
 const MAX_CONFLICTS: u32 = 10;
@@ -107,7 +107,7 @@ pub async fn list<T: DeserializeOwned>(api: &Client, collection: &str) -> Result
 /// The load balancer once nothing is pending, unless it is gone by then.
 pub(super) async fn await_idle(api: &Client, id: &str) -> Result<Option<LoadBalancerReply>, ProviderError> {
     let path = format!("lbaas/loadbalancers/{id}");
-    let mut backoff = Backoff::new();
+    let mut backoff = backoff();
     while let Some(reply) = api.get(Octavia, &path).await.ignore_status(&[404])? {
         let load_balancer: LoadBalancerReply = reply.field("loadbalancer")?;
         match load_balancer.provisioning_status.as_str() {
@@ -127,7 +127,7 @@ pub(super) async fn change<T, F: Future<Output = Result<T, ProviderError>>>(
 ) -> Result<T, ProviderError> {
     let api = cloud.api()?;
     let _lock = cloud.load_balancer_lock.lock().await;
-    let mut backoff = Backoff::new();
+    let mut backoff = backoff();
     let mut conflicts = 0;
     loop {
         await_idle(api, load_balancer_id).await?;

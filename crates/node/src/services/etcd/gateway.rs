@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use keelyard_poll::Poller;
 use reqwest::{Certificate, Identity, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout_at};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A little over the time after which etcd gives up on a request itself.
@@ -177,15 +177,15 @@ pub async fn retry<T, F: Future<Output = Result<T>>>(
     timeout: Duration,
     attempt: impl Fn() -> F,
 ) -> Result<T> {
-    let expires_at = Instant::now() + timeout;
+    let mut poller = Poller::every(RETRY_INTERVAL).with_timeout(timeout);
     let mut last_seen = "no answer".to_owned();
-    while Instant::now() < expires_at {
-        match timeout_at(expires_at, attempt()).await {
+    while !poller.has_timed_out() {
+        match tokio::time::timeout(timeout.saturating_sub(poller.elapsed()), attempt()).await {
             Ok(Err(error)) if error.is::<TransientError>() => last_seen = error.to_string(),
             Ok(outcome) => return outcome.with_context(|| format!("cannot {goal}")),
             Err(_) => break,
         }
-        sleep(RETRY_INTERVAL).await;
+        poller.wait().await;
     }
     bail!("cannot {goal} within {timeout:?}; last seen: {last_seen}")
 }
