@@ -16,7 +16,11 @@ pub fn base64_url(bytes: impl AsRef<[u8]>) -> String {
     URL_SAFE_NO_PAD.encode(bytes)
 }
 
-/// Never fails, so that user data that was changed by hand, or compressed, reads as a difference and not as an error.
+/// Decodes a launch template's user data. It never fails, so that a version that somebody added by hand reads as a
+/// difference, and does not stop `apply` or `delete`.
+///
+/// EC2 can return both kinds of odd data. It stores gzip, which is not UTF-8. It also accepts some text that is not
+/// valid base64 (see <https://github.com/getmoto/moto/pull/9543>).
 pub fn from_base64(text: &str) -> String {
     STANDARD.decode(text).map_or_else(|_| text.to_owned(), |bytes| String::from_utf8_lossy(&bytes).into_owned())
 }

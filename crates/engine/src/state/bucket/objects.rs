@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use object_store::path::Path;
 use object_store::{Error, ListResult, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use serde::Deserialize;
 use tokio::sync::OnceCell;
 
 /// A bucket and prefix in one cloud's object storage.
@@ -126,18 +127,41 @@ impl BucketClient {
 
     /// Keeps only the code and the message of the cloud's response, because the rest may quote the session token.
     fn explain(&self, error: &Error) -> anyhow::Error {
-        let text = error.to_string();
-        let cause = match (element(&text, "Code"), element(&text, "Message")) {
-            (Some("NoSuchBucket"), _) => return anyhow!("the bucket does not exist; create it, or correct `state`"),
-            (Some(code), message) => format!("{} ({code})", message.unwrap_or("refused").trim_end_matches('.')),
-            (None, _) => text.clone(),
+        let cause = match ErrorResponse::quoted_in(error) {
+            Some(response) if response.code == NO_SUCH_BUCKET => {
+                return anyhow!("the bucket does not exist; create it, or correct `state`");
+            }
+            Some(ErrorResponse { code, message }) => {
+                format!("{} ({code})", message.as_deref().unwrap_or("refused").trim_end_matches('.'))
+            }
+            None => error.to_string().split(ERROR_TAG).next().unwrap_or_default().to_owned(),
         };
         if is_access_denied(error) { anyhow!("{cause}; {}", self.bucket.access_advice()) } else { anyhow!(cause) }
     }
 }
 
+const ERROR_TAG: &str = "<Error";
+const NO_SUCH_BUCKET: &str = "NoSuchBucket";
+
+/// The XML body with which S3 and GCS refuse a request.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ErrorResponse {
+    code: String,
+    message: Option<String>,
+}
+
+impl ErrorResponse {
+    /// `object_store` offers the body only as the end of its error's text.
+    fn quoted_in(error: &Error) -> Option<Self> {
+        let text = error.to_string();
+        quick_xml::de::from_str(&text[text.find(ERROR_TAG)?..]).ok()
+    }
+}
+
 fn is_missing_object(error: &Error) -> bool {
-    matches!(error, Error::NotFound { .. }) && element(&error.to_string(), "Code") != Some("NoSuchBucket")
+    matches!(error, Error::NotFound { .. })
+        && ErrorResponse::quoted_in(error).is_none_or(|response| response.code != NO_SUCH_BUCKET)
 }
 
 fn is_access_denied(error: &Error) -> bool {
@@ -152,9 +176,30 @@ fn is_access_denied(error: &Error) -> bool {
         "SignatureDoesNotMatch",
     ];
     matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. })
-        || element(&error.to_string(), "Code").is_some_and(|code| CODES.contains(&code))
+        || ErrorResponse::quoted_in(error).is_some_and(|response| CODES.contains(&response.code.as_str()))
 }
 
-fn element<'t>(xml: &'t str, name: &str) -> Option<&'t str> {
-    Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn not_found(body: &str) -> Error {
+        let source = format!("GET http://127.0.0.1/b?a=1&b=2: 404 Not Found: <?xml version=\"1.0\"?>\n{body}");
+        Error::NotFound { path: "state".to_owned(), source: source.into() }
+    }
+
+    #[test]
+    fn the_code_and_message_are_read_from_the_quoted_response() {
+        let error = not_found("<Error><Code>NoSuchKey</Code><Message>It&apos;s gone.</Message><Key>a</Key></Error>\n");
+        let response = ErrorResponse::quoted_in(&error).unwrap();
+        assert_eq!(response.code, "NoSuchKey");
+        assert_eq!(response.message.as_deref(), Some("It's gone."));
+        assert!(is_missing_object(&error));
+    }
+
+    #[test]
+    fn a_missing_bucket_is_not_a_missing_object() {
+        assert!(!is_missing_object(&not_found("<Error xmlns=\"s3\"><Code>NoSuchBucket</Code></Error>")));
+        assert!(is_missing_object(&not_found("")));
+    }
 }
