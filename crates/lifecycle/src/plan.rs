@@ -36,12 +36,28 @@ pub enum PlanOutcome {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[serde(into = "PlannedChangeJson")]
 pub struct PlannedChange {
-    #[serde(flatten)]
     pub change: Change,
     /// The add-on that the object belongs to.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub addon: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PlannedChangeJson {
+    #[serde(flatten)]
+    change: Change,
+    /// Repeats the change's released key `disturbs`.
+    disrupted_nodes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    addon: Option<String>,
+}
+
+impl From<PlannedChange> for PlannedChangeJson {
+    fn from(PlannedChange { change, addon }: PlannedChange) -> Self {
+        Self { disrupted_nodes: change.disrupted_nodes.clone(), change, addon }
+    }
 }
 
 impl From<Change> for PlannedChange {
@@ -261,5 +277,17 @@ mod tests {
         let checkpoints =
             [Checkpoint::ApiAvailable, Checkpoint::ApiAvailable, wiped(), Checkpoint::ApiAvailable, wiped()];
         assert_eq!(checkpoints.map(|checkpoint| progress.advance(checkpoint)), [true, false, true, true, false]);
+    }
+
+    #[test]
+    fn a_change_lists_its_disrupted_nodes_under_the_released_key_too() {
+        let change = Change {
+            disrupted_nodes: vec!["a".to_owned()],
+            ..Change::new(keelyard_engine::Action::Delete, "Node", "a")
+        };
+        let expected = serde_json::json!({
+            "action": "delete", "kind": "Node", "name": "a", "fields": [], "disturbs": ["a"], "disruptedNodes": ["a"],
+        });
+        assert_eq!(serde_json::json!(PlannedChange::from(change)), expected);
     }
 }

@@ -29,7 +29,7 @@ pub fn list<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
     for Change { action, kind, name, fields, disrupted_nodes } in changes {
         text += &format!("{action:7} {kind} {name}");
         if !disrupted_nodes.is_empty() {
-            text += &format!(" (disturbs {})", disrupted_nodes.join(", "));
+            text += &format!(" (disrupts {})", disrupted_nodes.join(", "));
         }
         text.push('\n');
         for line in fields.iter().flat_map(|change| field(*action, change)) {
@@ -124,14 +124,14 @@ fn totals(changes: &[PlannedChange]) -> String {
     };
     let actions = [Action::Create, Action::Update, Action::Replace, Action::Delete];
     let counts = actions.into_iter().filter_map(describe_count).collect::<Vec<_>>().join(", ");
-    let disturbed: BTreeSet<_> = changes().flat_map(|change| &change.disrupted_nodes).map(String::as_str).collect();
+    let disrupted: BTreeSet<_> = changes().flat_map(|change| &change.disrupted_nodes).map(String::as_str).collect();
     let removes = changes().any(|change| matches!(change.action, Action::Replace | Action::Delete));
-    if !disturbed.is_empty() {
-        format!("{counts}. It disturbs {}.", Vec::from_iter(disturbed).join(", "))
+    if !disrupted.is_empty() {
+        format!("{counts}. It disrupts {}.", Vec::from_iter(disrupted).join(", "))
     } else if removes {
         format!("{counts}.")
     } else {
-        format!("{counts}. It disturbs no node.")
+        format!("{counts}. It disrupts no node.")
     }
 }
 
@@ -223,7 +223,7 @@ Wiped: c
     }
 
     #[test]
-    fn a_plan_shows_its_fields_and_whom_it_disturbs() {
+    fn a_plan_shows_its_fields_and_the_nodes_that_it_disrupts() {
         let fields = vec![
             FieldChange::new("flags.v", Value::Null, "2\n"),
             FieldChange::new("names", json!(["a", "b"]), json!(["b", "c"])),
@@ -235,20 +235,20 @@ Wiped: c
         let plan = plan_of(vec![Change { fields, ..Change::new(Action::Create, "node", "workers-3") }, update]);
         let expected = r#"create  node workers-3
           mtu: 1500
-update  pod api (disturbs control-1)
+update  pod api (disrupts control-1)
           flags.v: (none) -> "2\n"
           names: - "a"
           names: + "c"
           order: [1,2] -> [2,1]
 
-1 to create, 1 to update. It disturbs control-1."#;
+1 to create, 1 to update. It disrupts control-1."#;
         assert_eq!(describe(&plan), expected);
     }
 
     #[test]
     fn a_removal_is_never_called_harmless() {
         let summary = |action| describe(&plan_of(vec![Change::new(action, "node", "a")]));
-        assert!(summary(Action::Create).ends_with("It disturbs no node."));
+        assert!(summary(Action::Create).ends_with("It disrupts no node."));
         assert!(summary(Action::Delete).ends_with("1 to delete."));
     }
 

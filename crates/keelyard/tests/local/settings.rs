@@ -10,18 +10,18 @@ const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
 /// Kubernetes 1.34 removes its ValidatingAdmissionPolicy.
 const REMOVED_API: &str = "admissionregistration.k8s.io/v1beta1";
 
-fn disturbed(cluster: &Cluster) -> BTreeSet<String> {
+fn disrupted_nodes(cluster: &Cluster) -> BTreeSet<String> {
     let plan = cluster.plan();
     assert!(!plan.is_empty());
     plan.iter()
-        .flat_map(|change| change["disturbs"].as_array().unwrap())
+        .flat_map(|change| change["disruptedNodes"].as_array().unwrap())
         .map(|node| node.as_str().unwrap().into())
         .collect()
 }
 
 #[test]
 #[ignore = "needs root"]
-fn settings_converge_with_the_least_disturbance_and_bad_ones_stop_the_roll() {
+fn settings_converge_with_the_least_disruption_and_bad_ones_stop_the_roll() {
     let spec = |kubernetes: &str, workers: &str| {
         format!(
             "{NO_UPLINK}kubernetes: {{{kubernetes}}}\npools: [{{name: control, role: control-plane}}, {{name: workers, {workers}}}]"
@@ -32,7 +32,7 @@ fn settings_converge_with_the_least_disturbance_and_bad_ones_stop_the_roll() {
     let before = cluster.running(&NODES);
 
     cluster.write_spec(&spec("apiSANs: [api.example.org]", "labels: {tier: web}"));
-    assert_eq!(disturbed(&cluster), BTreeSet::new());
+    assert_eq!(disrupted_nodes(&cluster), BTreeSet::new());
     cluster.apply();
     assert_eq!(cluster.running(&NODES), before);
     let node = cluster.get("node workers-1");
@@ -47,7 +47,7 @@ fn settings_converge_with_the_least_disturbance_and_bad_ones_stop_the_roll() {
 
     let workers = cluster.running(&NODES[1..]);
     cluster.write_spec(&spec("extraArgs: {scheduler: {v: 2}}", ""));
-    assert_eq!(disturbed(&cluster), BTreeSet::from(["control-1".to_owned()]));
+    assert_eq!(disrupted_nodes(&cluster), BTreeSet::from(["control-1".to_owned()]));
     cluster.apply();
     cluster.write_spec(&spec("extraArgs: {apiServer: {no-such-flag: 1}}", ""));
     cluster.keelyard("apply --yes").exits(2).says("has no flag `no-such-flag`");
