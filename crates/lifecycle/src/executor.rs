@@ -16,7 +16,7 @@ use crate::plan::{OnFailure, Plan, PlanOutcome, RunProgress, Sequence, StepBatch
 use crate::record::ClusterRecord;
 use crate::snapshot::Snapshot;
 use crate::step::{RecordChange, Step};
-use crate::{Refused, Reporter, all_or_errors, planner, refuse};
+use crate::{Refused, Reporter, all_or_errors, describe, planner, refuse};
 
 /// The limit exists because each sequence usually holds an SSH session open.
 const CONCURRENT_SEQUENCES: usize = 64;
@@ -173,7 +173,7 @@ impl<'a> Execution<'a> {
     async fn run_steps(&self, performer: &impl Performer, steps: &[Step], snapshot: &Snapshot) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         for step in steps {
-            tracing::info!("step: {step}");
+            describe::log_start(step);
             if let Step::Save(change) = step {
                 self.save(performer, change, snapshot).await?;
             } else {

@@ -99,12 +99,12 @@ fn start_workload(bundle: &Bundle, directory: &Path) -> Result<()> {
 
 fn time_apply(directory: &Path) -> Result<Upgrade> {
     let began = Instant::now();
-    let mut child = keelyard(directory, "apply --yes").stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+    let mut child = keelyard(directory, "apply --yes -v").stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
     let mut log = String::new();
     let mut first_drain = None;
     for line in BufReader::new(child.stderr.take().context("keelyard has no output")?).lines() {
         let line = line?;
-        if line.contains("draining") && line.contains("workers-") {
+        if line.contains(" action=drain nodes=workers-") {
             first_drain.get_or_insert_with(Instant::now);
         }
         log += &format!("{line}\n");

@@ -183,6 +183,7 @@ mod tests {
         let step = |stage, action, phrase: &str, node: &str| StepSummary {
             stage,
             action,
+            condition: None,
             phrase: phrase.to_owned(),
             description: format!("{phrase} {node}"),
             nodes: vec![node.to_owned()],

@@ -4,6 +4,7 @@ use keelyard_kube::object::items;
 use keelyard_testbed::cloud::Region;
 use serde_json::{Value, json};
 
+use crate::harness::steps::StepMatch;
 use crate::harness::{VERSION, eventually};
 use crate::{BUCKET, ECR, Fixture, WORKERS, ZONES};
 
@@ -37,12 +38,13 @@ fn a_worker_moves_to_the_newest_image_once_it_has_no_traffic_pod_or_volume() {
         fixture.aws.publish_images().unwrap();
         assert_eq!(cluster.plan(), [] as [Value; 0]);
         let command = "apply --update-image workers --yes --timeout 4m";
-        let (mut roll, output) = cluster.start_until(command, "still attached: database");
+        let (mut roll, output) = cluster.start_until(command, StepMatch::wait_for("volumes-detached").on(&old));
         eprint!("{output}");
         let new = fixture.ready(WORKERS).into_iter().find(|node| *node != old).unwrap();
         eventually("the load balancer sends only to the new worker", || has_only_target(&new));
         assert!(items(&cluster.get(&format!("pods --field-selector spec.nodeName={old}"))["items"]).is_empty());
         assert!(region.machine(&old).is_ok(), "the machine was terminated with its volume attached");
+        assert!(roll.try_wait().unwrap().is_none(), "the roll did not wait for the volume");
 
         // With no Service left that uses a NodePort, the roll need not wait for a load balancer to follow.
         cluster.kubectl("delete service/shop volumeattachment/database");

@@ -15,6 +15,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use harness::chapters::Chapters;
+use harness::steps::StepMatch;
 use harness::{Cluster, leftovers, pools, run};
 
 const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
@@ -86,13 +87,28 @@ fn failed_chapters_fail_their_test_after_the_later_ones_have_run() {
     assert_eq!(panic.downcast_ref::<String>().unwrap(), "these chapters failed: first, third");
 }
 
+#[test]
+fn a_step_is_recognized_by_the_whole_values_of_its_fields() {
+    let roll = "1.0 s  info: step: update kubelet on host-20 action=roll phases=certs,kubelet-start nodes=host-20\n";
+    assert!(StepMatch::roll_of("kubelet-start").on("host-20").matches(roll));
+    assert!(StepMatch::action("roll").in_pool("host").matches(roll));
+    assert!(!StepMatch::action("roll").on("host-2").matches(roll));
+    assert!(!StepMatch::action("roll").in_pool("ho").matches(roll));
+    assert!(!StepMatch::roll_of("control-plane").matches(roll));
+
+    let wait = "1.0 s  info: step: wait for the API action=wait condition=api";
+    assert!(StepMatch::wait_for("api").matches(wait));
+    assert!(!StepMatch::wait_for("dns").matches(wait));
+    assert!(!StepMatch::action("wait").matches("error: action=wait is only quoted here"));
+}
+
 /// Returns the log of the first `apply`.
 fn a_second_apply_at_the_same_time_is_refused(cluster: &Cluster) -> String {
     let file = std::fs::File::create(cluster.path("log")).unwrap();
     let log = || String::from_utf8_lossy(&std::fs::read(cluster.path("log")).unwrap()).into_owned();
     let mut command = cluster.command("apply --yes -vv");
     let mut first = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(file).spawn().unwrap();
-    while !log().contains("starting") {
+    while !log().lines().any(|line| StepMatch::action("ensure-machines").matches(line)) {
         assert!(first.try_wait().unwrap().is_none(), "it ended too soon:\n{}", log());
         std::thread::sleep(Duration::from_millis(20));
     }

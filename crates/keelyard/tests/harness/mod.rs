@@ -7,6 +7,7 @@ pub mod images;
 pub mod joining;
 pub mod load;
 pub mod registry;
+pub mod steps;
 pub mod volumes;
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -20,6 +21,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use self::chapters::Chapters;
+use self::steps::StepMatch;
 
 pub const VERSION: Version = Version::new(1, 34, 3);
 pub const TOOLBOX: &str = keelyard_spec::release::TOOLBOX_IMAGE;
@@ -148,22 +150,28 @@ impl Cluster {
         self.write("kubeconfig", &self.keelyard("kubeconfig").ok().out);
     }
 
-    /// Starts a command, and returns it with its standard error so far, once that contains `text`.
-    pub fn start_until(&self, line: &str, text: &str) -> (Child, String) {
-        let mut child =
-            self.command(line).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    /// Starts a command, and returns it with its standard error so far, once it has started `step`.
+    pub fn start_until(&self, line: &str, step: StepMatch) -> (Child, String) {
+        let mut child = self
+            .command(line)
+            .arg("-v")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap());
         let mut output = String::new();
-        while !output.contains(text) {
-            assert_ne!(lines.read_line(&mut output).unwrap(), 0, "`{line}` ended without printing `{text}`:\n{output}");
+        while !output.lines().next_back().is_some_and(|last| step.matches(last)) {
+            assert_ne!(lines.read_line(&mut output).unwrap(), 0, "`{line}` ended without {step:?}:\n{output}");
         }
         std::thread::spawn(move || std::io::copy(&mut lines, &mut std::io::sink()));
         (child, output)
     }
 
-    /// Kills a command with SIGKILL, `after_ms` after it has printed `text`.
-    pub fn kill_at(&self, line: &str, text: &str, after_ms: u64) -> String {
-        let (mut child, output) = self.start_until(line, text);
+    /// Kills a command with SIGKILL, `after_ms` after it has started `step`.
+    pub fn kill_at(&self, line: &str, step: StepMatch, after_ms: u64) -> String {
+        let (mut child, output) = self.start_until(line, step);
         std::thread::sleep(Duration::from_millis(after_ms));
         child.kill().unwrap();
         child.wait().unwrap();

@@ -8,6 +8,7 @@ use keelyard_testbed::{Host, HostSetup, Testbed, kubeadm};
 use serde_json::{Value, json};
 
 use crate::harness::load::Load;
+use crate::harness::steps::StepMatch;
 use crate::harness::{Cluster, VERSION, WEB_PORT, eventually, eventually_ok, http_get};
 use crate::{Fixture, names};
 
@@ -159,8 +160,8 @@ fn three_control_plane_nodes_and_a_worker_are_taken_over_and_upgraded_under_load
     let dns_before = dns_version();
 
     let apply = with_adopted("apply --yes");
-    cluster.kill_at(&apply, "taking over kubelet on host-2", 500);
-    cluster.kill_at(&apply, "control plane on host-2", 3000);
+    cluster.kill_at(&apply, StepMatch::roll_of("kubelet-start").on("host-2"), 500);
+    cluster.kill_at(&apply, StepMatch::roll_of("control-plane").on("host-2"), 3000);
     cluster.keelyard(&apply).ok().says("is Ready");
     assert_eq!((containers(cluster, "app=web"), containers(cluster, "k8s-app=kube-dns")), (pods, dns));
     cluster.keelyard(&with_adopted("plan --exit-code")).ok();

@@ -4,6 +4,7 @@ use keelyard_pki::Kubeconfig;
 use keelyard_testbed::Testbed;
 
 use crate::harness::run;
+use crate::harness::steps::StepMatch;
 use crate::{Fixture, names};
 
 const FIREWALL: &str = "firewall: {enabled: true}";
@@ -15,12 +16,12 @@ fn the_control_plane_grows_shrinks_and_gets_new_cas() {
     let cluster = &fixture.cluster;
     fixture.apply(&[0], &[3], FIREWALL);
     fixture.write(&[0, 1, 2], &[3], "1.34.3", FIREWALL);
-    cluster.kill_at("apply --yes", "adding host-2", 1500);
+    cluster.kill_at("apply --yes", StepMatch::action("join-etcd").on("host-2"), 1500);
     cluster.apply();
     assert_eq!(cluster.etcd_members("host-2"), (names(&[1, 2, 3]), 3));
 
     fixture.write(&[2], &[3], "1.34.3", FIREWALL);
-    cluster.kill_at("apply --yes", "removing host-2", 1500);
+    cluster.kill_at("apply --yes", StepMatch::action("remove-etcd-member").on("host-2"), 1500);
     cluster.apply();
     assert_eq!(cluster.etcd_members("host-3"), (names(&[3]), 1));
     assert!(!fixture.bed[0].path("/etc/kubernetes").exists());

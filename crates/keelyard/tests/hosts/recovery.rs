@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use keelyard_pki::{Authority, Certificate, CertificateProfile, KeyPair, Kubeconfig, KubeconfigCredentials};
 use keelyard_testbed::{Host, Testbed};
 
+use crate::harness::steps::StepMatch;
 use crate::harness::{eventually, eventually_ok};
 use crate::{Fixture, failover, names};
 
@@ -55,7 +56,7 @@ fn restore_from_scheduled_backups(members: usize) {
     cluster.keelyard("apply --yes").exits(1).says("keelyard restore");
     cluster.write("key", &cluster.keelyard("backup --print-key").ok().out);
     std::fs::remove_dir_all(cluster.path("state")).unwrap();
-    cluster.kill_at("restore scheduled --key key --yes", "restoring etcd", 300);
+    cluster.kill_at("restore scheduled --key key --yes", StepMatch::action("restore-etcd"), 300);
     cluster.keelyard("apply --yes").exits(2).says("restore");
     cluster.keelyard("restore scheduled --yes").ok();
     let has_data = || {

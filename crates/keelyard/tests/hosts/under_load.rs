@@ -4,6 +4,7 @@ use keelyard_testbed::Testbed;
 
 use crate::Fixture;
 use crate::harness::load::Load;
+use crate::harness::steps::StepMatch;
 
 const ALL: [&str; 5] = ["host-1", "host-2", "host-3", "host-4", "host-5"];
 const FIREWALL: &str = "firewall: {enabled: true}";
@@ -36,19 +37,19 @@ fn an_upgrade_that_is_killed_twice_finishes_and_no_client_notices() {
     let load = fixture.start_load();
 
     write("1.34.3");
-    let output = cluster.kill_at("apply --yes", "control plane on host-2", 3000);
+    let output = cluster.kill_at("apply --yes", StepMatch::roll_of("control-plane").on("host-2"), 3000);
     assert!(output.contains("backed up to"), "{output}");
     let kubelets = || cluster.kubectl("get nodes -o jsonpath={..kubeletVersion}");
     assert_eq!(kubelets().matches("v1.33.4").count(), 5);
     cluster.keelyard("status").says("upgrade is not finished");
-    cluster.kill_at("apply --yes", "draining", 0);
+    cluster.kill_at("apply --yes", StepMatch::action("drain"), 0);
     for host in &fixture.bed[..3] {
         cluster
             .try_kubectl(&format!("--server https://{}:6443 get --raw /version", host.address()))
             .ok()
             .says("v1.34.3");
     }
-    cluster.kill_at("apply --yes", "kubelet on host-4", 500);
+    cluster.kill_at("apply --yes", StepMatch::roll_of("kubelet-start").on("host-4"), 500);
     cluster.apply();
     load.assert_undisturbed(cluster);
 
@@ -69,7 +70,7 @@ fn a_rotation_of_the_cas_that_is_killed_finishes_and_no_client_notices() {
     let cluster = &fixture.cluster;
     fixture.apply(&[0, 1, 2], &[3], FIREWALL);
     let load = fixture.start_load();
-    cluster.kill_at("rotate ca --yes --keep-old", "control plane on host-2", 1000);
+    cluster.kill_at("rotate ca --yes --keep-old", StepMatch::roll_of("control-plane").on("host-2"), 1000);
     cluster.keelyard("rotate ca --yes --keep-old").ok();
     cluster.fetch_kubeconfig();
     cluster.keelyard("rotate ca --yes").ok();

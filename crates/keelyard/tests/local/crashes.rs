@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use crate::harness::steps::StepMatch;
 use crate::harness::{Cluster, NO_UPLINK, eventually_ok, leftovers, pools, run};
 
 const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
@@ -10,18 +11,22 @@ const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
 #[ignore = "needs root"]
 fn apply_finishes_after_a_kill_and_delete_leaves_nothing() {
     // The simulation kills every step. These are the steps that real processes could leave half done.
-    let points = [("starting", 150), ("setting up", 200), ("the control plane", 500)];
+    let points = [
+        (StepMatch::action("ensure-machines"), 150),
+        (StepMatch::action("configure"), 200),
+        (StepMatch::wait_for("control-plane"), 500),
+    ];
     for (step, after_ms) in points {
         let cluster = Cluster::new("killed", NO_UPLINK);
         cluster.kill_at("apply --yes", step, after_ms);
         let id = cluster.id();
         cluster.keelyard("delete --yes").ok();
-        assert_eq!(leftovers(&id), "", "after `{step}`");
+        assert_eq!(leftovers(&id), "", "after {step:?}");
 
         cluster.kill_at("apply --yes", step, after_ms);
         cluster.apply();
         cluster.assert_ready(&NODES);
-        assert_eq!(cluster.plan(), [] as [serde_json::Value; 0], "after `{step}`");
+        assert_eq!(cluster.plan(), [] as [serde_json::Value; 0], "after {step:?}");
     }
 }
 

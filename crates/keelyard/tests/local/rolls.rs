@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::harness::steps::StepMatch;
 use crate::harness::{Cluster, NO_UPLINK};
 
 const POOLS: &str =
@@ -34,7 +35,7 @@ fn workers_are_rolled_and_rebooted_in_batches_within_their_disruption_budgets() 
     cluster.start_web();
     cluster.kubectl("uncordon workers-3");
     let ready_pods = cluster.watch_ready_pods_of_web();
-    cluster.kill_at("reboot --yes --pool workers -v", "step: reboot workers-", 1000);
+    cluster.kill_at("reboot --yes --pool workers", StepMatch::action("reboot").in_pool("workers"), 1000);
     cluster.keelyard("status").says("a reboot of nodes is not finished");
     cluster.keelyard("reboot --yes --pool workers").ok().says("is Ready");
     let counts = ready_pods.stop();

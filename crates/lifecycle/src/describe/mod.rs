@@ -5,6 +5,7 @@ use std::fmt;
 
 use keelyard_protocol::{Phase, PhaseLayer, PhaseSelection};
 use serde::Serialize;
+use tracing::field::display;
 
 use crate::plan::{Plan, PlanStage, PlannedChange, RollBatch};
 use crate::step::{ConfigureMode, Destruction, Step, WaitCondition};
@@ -25,6 +26,9 @@ pub struct StepSummary {
     pub stage: usize,
     /// Such as `drain`.
     pub action: &'static str,
+    /// What a `wait` waits for, such as `control-plane`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub condition: Option<&'static str>,
     /// The description without its nodes, such as "wait for kubelet on".
     #[serde(skip)]
     pub phrase: String,
@@ -56,10 +60,11 @@ impl From<&Plan> for PlanSummary {
             let shown = stage.steps().filter(|step| !matches!(step, Step::Save(_) | Step::StoreFiles));
             steps.extend(shown.map(|step| {
                 let step = &with_pending_phases_only(step, plan);
-                let StepText { action, phrase, nodes } = step_text(step);
+                let StepText { action, condition, phrase, nodes } = step_text(step);
                 StepSummary {
                     stage: number,
                     action,
+                    condition,
                     phrase,
                     description: step.to_string(),
                     nodes: nodes.into_iter().map(str::to_owned).collect(),
@@ -91,22 +96,47 @@ pub fn abbreviate_list(names: &[&str]) -> String {
     }
 }
 
+/// Logs the start of a step. Scripts may rely on the fields, but not on the sentence before them.
+pub fn log_start(step: &Step) {
+    let StepText { action, condition, nodes, .. } = step_text(step);
+    let phases = match step {
+        Step::Configure { phases, .. } => top_level_names(*phases),
+        _ => Vec::new(),
+    };
+    let list = |names: &[&str]| if names.is_empty() { None } else { Some(display(names.join(","))) };
+    tracing::info!(
+        action = display(action),
+        condition = condition.map(display),
+        phases = list(&phases),
+        nodes = list(&nodes),
+        "step: {step}"
+    );
+}
+
+/// The top-level phases that have a selected part, such as `certs` for `certs/ca`.
+fn top_level_names(phases: PhaseSelection) -> Vec<&'static str> {
+    let mut names: Vec<_> = phases.iter().filter_map(|phase| phase.path().split('/').next()).collect();
+    names.dedup();
+    names
+}
+
 struct StepText<'a> {
     action: &'static str,
+    condition: Option<&'static str>,
     phrase: String,
     nodes: Vec<&'a str>,
 }
 
 fn without_nodes(action: &'static str, phrase: &str) -> StepText<'static> {
-    StepText { action, phrase: phrase.to_owned(), nodes: Vec::new() }
+    StepText { action, condition: None, phrase: phrase.to_owned(), nodes: Vec::new() }
 }
 
 fn on_node<'a>(action: &'static str, phrase: &str, node: &'a str) -> StepText<'a> {
-    StepText { action, phrase: phrase.to_owned(), nodes: vec![node] }
+    StepText { action, condition: None, phrase: phrase.to_owned(), nodes: vec![node] }
 }
 
 fn on_nodes<'a>(action: &'static str, phrase: &str, nodes: &'a [String]) -> StepText<'a> {
-    StepText { action, phrase: phrase.to_owned(), nodes: nodes.iter().map(String::as_str).collect() }
+    StepText { action, condition: None, phrase: phrase.to_owned(), nodes: nodes.iter().map(String::as_str).collect() }
 }
 
 fn step_text(step: &Step) -> StepText<'_> {
@@ -188,7 +218,7 @@ fn step_text(step: &Step) -> StepText<'_> {
             without_nodes("delete-lost-volumes", "delete the volumes and claims whose data is gone")
         }
         Step::WriteUserFiles => without_nodes("write-user-files", "refresh a local cluster's kubeconfig"),
-        Step::Await(condition, _) => wait_text(condition),
+        Step::Await(condition, _) => StepText { condition: Some(condition_name(condition)), ..wait_text(condition) },
     }
 }
 
@@ -210,6 +240,24 @@ fn wait_text(condition: &WaitCondition) -> StepText<'_> {
         WaitCondition::CurrentStatuses { .. } => without_nodes("wait", "wait for the pods to start again"),
         WaitCondition::Dns { node } => on_node("wait", "wait for DNS on", node),
         WaitCondition::DnsOnNewMembers => without_nodes("wait", "wait for DNS on the new workers"),
+    }
+}
+
+fn condition_name(condition: &WaitCondition) -> &'static str {
+    match condition {
+        WaitCondition::Api => "api",
+        WaitCondition::ControlPlane { .. } => "control-plane",
+        WaitCondition::Kubelet { .. } | WaitCondition::Node { .. } => "kubelet",
+        WaitCondition::NodesRegistered { .. } => "nodes-registered",
+        WaitCondition::NodesReady { .. } => "nodes-ready",
+        WaitCondition::Available(_) => "pool-available",
+        WaitCondition::VolumesDetached { .. } => "volumes-detached",
+        WaitCondition::Deregistered { .. } => "deregistered",
+        WaitCondition::DaemonPods { .. } => "daemon-set-pods",
+        WaitCondition::Pools { .. } => "workers-joined",
+        WaitCondition::Addons | WaitCondition::InstalledAddons => "addons",
+        WaitCondition::CurrentStatuses { .. } => "pods-restarted",
+        WaitCondition::Dns { .. } | WaitCondition::DnsOnNewMembers => "dns",
     }
 }
 
@@ -251,3 +299,6 @@ impl fmt::Display for Destruction {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
