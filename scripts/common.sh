@@ -61,7 +61,7 @@ require_rust() {
         die "Rust $found is too old; get $wanted or later, for example with: rustup update stable"
 }
 
-target_folder() {
+target_directory() {
     as_builder cargo metadata --format-version 1 --no-deps | sed 's/.*"target_directory":"\([^"]*\)".*/\1/'
 }
 

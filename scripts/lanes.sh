@@ -26,8 +26,8 @@ cost_of() {
 
 # The programs run as root and cargo does not, so they are started from here.
 run_test() {
-    local test=$1 folder=$2 program=$3
-    as_root env --chdir "$folder" "PATH=$PATH" "CARGO_MANIFEST_DIR=$folder" AWS_EC2_METADATA_DISABLED=true \
+    local test=$1 directory=$2 program=$3
+    as_root env --chdir "$directory" "PATH=$PATH" "CARGO_MANIFEST_DIR=$directory" AWS_EC2_METADATA_DISABLED=true \
         timeout --foreground --verbose --kill-after 30s "$TEST_TIMEOUT" \
         "$program" --ignored --exact "${test#*::}" </dev/null
 }
@@ -46,9 +46,9 @@ report_test() {
     fi
 }
 
-# Takes a file with a line of test, folder and program for each test, and a folder for their logs.
+# Takes a file with a line of test, directory and program for each test, and a directory for their logs.
 run_in_lanes() {
-    local logs=$2 line cost queue index clusters test folder program pid status
+    local logs=$2 line cost queue index clusters test directory program pid status
     local clusters_in_use=0
     local -A test_of=() clusters_of=() started_at=() log_of=()
 
@@ -62,14 +62,14 @@ run_in_lanes() {
     while [ ${#queue[@]} != 0 ] || [ ${#test_of[@]} != 0 ]; do
         for index in "${!queue[@]}"; do
             [ ${#test_of[@]} -lt "$LANES" ] || break
-            IFS=$'\t' read -r clusters test folder program <<<"${queue[index]}"
+            IFS=$'\t' read -r clusters test directory program <<<"${queue[index]}"
             if [ "$clusters" = alone ]; then
                 [ ${#test_of[@]} = 0 ] || break
                 clusters=$MOST_CLUSTERS
             elif [ $((clusters_in_use + clusters)) -gt $MOST_CLUSTERS ]; then
                 continue
             fi
-            run_test "$test" "$folder" "$program" >"$logs/$index.log" 2>&1 &
+            run_test "$test" "$directory" "$program" >"$logs/$index.log" 2>&1 &
             test_of[$!]=$test
             clusters_of[$!]=$clusters
             started_at[$!]=$SECONDS

@@ -1,20 +1,20 @@
 # shellcheck shell=bash
 # What only the slow suites and scripts/dist run. It goes under target/, where it starts no service and shadows no program of the user's.
 
-tools=$(target_folder)/tools
+tools=$(target_directory)/tools
 PATH=$tools/python/bin:$tools/tofu/bin:$PATH:$tools/helm/bin:$tools/debian/usr/bin:$tools/openstack/bin
 export KEELYARD_TEST_UNSTABLE=$tools/unstable
 
 # Runs a command that fills $tools/NAME, unless it did so before with the same RECIPE.
 provide() {
-    local folder=$tools/$1 recipe=$2
+    local directory=$tools/$1 recipe=$2
     shift 2
-    [ "$(cat "$folder/.recipe" 2>/dev/null)" != "$recipe" ] || return 0
-    say "Installing into $folder"
-    as_builder rm -rf "$folder"
+    [ "$(cat "$directory/.recipe" 2>/dev/null)" != "$recipe" ] || return 0
+    say "Installing into $directory"
+    as_builder rm -rf "$directory"
     as_builder mkdir -p "$tools"
     "$@"
-    as_builder tee "$folder/.recipe" <<<"$recipe" >/dev/null
+    as_builder tee "$directory/.recipe" <<<"$recipe" >/dev/null
 }
 
 from_conda() {
@@ -28,15 +28,15 @@ make_python() {
 }
 
 unpack_debian() {
-    local folder=$tools/$1 package
+    local directory=$tools/$1 package
     shift
     has apt-get || die "this needs Debian or Ubuntu, for their $*"
-    as_builder mkdir "$folder"
+    as_builder mkdir "$directory"
     # Fresh lists need root, so they are fetched only if the old ones fail.
-    (cd "$folder" && { as_builder apt-get -qq download "$@" 2>/dev/null ||
+    (cd "$directory" && { as_builder apt-get -qq download "$@" 2>/dev/null ||
         { apt_get update || true; as_builder apt-get -qq download "$@"; }; })
-    for package in "$folder"/*.deb; do
-        as_builder dpkg-deb --extract "$package" "$folder"
+    for package in "$directory"/*.deb; do
+        as_builder dpkg-deb --extract "$package" "$directory"
         as_builder rm "$package"
     done
 }

@@ -86,7 +86,8 @@ impl Addon {
     }
 }
 
-/// Whether an add-on may have to wait for pods, and so for [`AddonManager::apply_in_order`](crate::Manager::apply_in_order).
+/// Whether an add-on may have to wait for pods, and so for
+/// [`AddonManager::apply_in_order`](crate::Manager::apply_in_order).
 pub fn may_be_deferred(addon: &keelyard_model::RenderedAddon) -> bool {
     let mut objects = addon.objects.iter().chain(addon.upgrade_objects.iter().flatten());
     !addon.depends_on.is_empty() || objects.any(|object| ObjectRole::of(&object.value).is_hook())

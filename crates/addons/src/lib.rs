@@ -1,7 +1,8 @@
 //! Reads, applies, awaits and prunes add-ons.
 //!
 //! The usual order is [`AddonManager::update_webhooks`], then [`AddonManager::apply`] in one call or several, then
-//! [`AddonManager::apply_in_order`] once pods can run, then [`AddonManager::prune`] with the whole list, then [`AddonManager::wait`].
+//! [`AddonManager::apply_in_order`] once pods can run, then [`AddonManager::prune`] with the whole list, then
+//! [`AddonManager::wait`].
 //! Pruning comes before waiting because a dropped workload may hold a port that a new one needs.
 //!
 //! [`sources`] reads manifests, kustomizations and charts without a cluster. For the rest, start reading at `snapshot`,

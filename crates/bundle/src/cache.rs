@@ -163,7 +163,7 @@ impl Cache {
 
     /// Downloads an add-on's chart or manifest: the pinned version, or else the newest that matches.
     ///
-    /// The error may be a [`crate::DigestChanged`], or a [`keelyard_spec::Invalid`] with a fix.
+    /// The error may be a [`crate::DigestChanged`], or a [`keelyard_spec::InvalidValue`] with a fix.
     pub async fn download(
         &self,
         remote: RemoteSource,

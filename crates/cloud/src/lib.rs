@@ -1,8 +1,8 @@
 //! The code that the AWS, GCE and OpenStack providers share.
 //!
-//! A [`Cloud`] turns a [`CloudDesign`] into resources, and reads and changes each of them. The [`CloudDriver`] does the rest: it
-//! keeps the cloud's state, plans and applies changes, and reaches the machines over SSH. Start with [`Cloud`], and
-//! then read `driver/mod.rs`.
+//! A [`Cloud`] turns a [`CloudDesign`] into resources, and reads and changes each of them. The [`CloudDriver`] does the
+//! rest: it keeps the cloud's state, plans and applies changes, and reaches the machines over SSH. Start with
+//! [`Cloud`], and then read `driver/mod.rs`.
 //!
 //! A *single machine* is an instance that keelyard creates itself, as opposed to a member of a scaling group. Its
 //! [`Slot`] holds the name, zone and address that it keeps when it is replaced.

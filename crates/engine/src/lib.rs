@@ -1,8 +1,8 @@
 //! Plans and applies changes to a graph of resources, and stores each cluster's state behind a lock.
 //!
-//! [`observe`] asks a [`ResourceProvider`] which resources exist. [`plan`] compares them with the desired resources, without
-//! any I/O, and [`apply`] makes the resulting changes in parallel. The [`StateStore`] keeps what cannot be observed: the
-//! cluster's id, its spec and its keys.
+//! [`observe`] asks a [`ResourceProvider`] which resources exist. [`plan`] compares them with the desired resources,
+//! without any I/O, and [`apply`] makes the resulting changes in parallel. The [`StateStore`] keeps what cannot be
+//! observed: the cluster's id, its spec and its keys.
 //!
 //! Start reading at `resource.rs`, which has the traits that a provider implements, then `plan.rs` and `apply.rs`. For
 //! state, start at `state/store.rs`.

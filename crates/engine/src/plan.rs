@@ -162,7 +162,8 @@ fn dependency_effects<O>(
         |dependency: ResourceKey| match (actions.get(&dependency)?, resource.on_replaced(&dependency)) {
             (_, ChangeEffect::Nothing) => None,
             (Action::Replace, effect) => Some((dependency, effect)),
-            // The dependency was deleted and is created again. That alone can update the resource, but never replaces it.
+            // The dependency was deleted and is created again. That alone can update the resource, but never replaces
+            // it.
             (Action::Create, ChangeEffect::Update) if current.depends_on.contains(&dependency) => {
                 Some((dependency, ChangeEffect::Update))
             }

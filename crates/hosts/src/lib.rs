@@ -1,8 +1,8 @@
 //! The hosts provider, for existing Linux machines that are reached by SSH.
 //!
-//! [`Hosts`] implements `Provider`; start reading at its `survey_with`. A survey gathers each host's `facts`, runs the
-//! `preflight` checks on them, and probes the `flows` between the hosts. `claim` then marks each host as the cluster's,
-//! and resets it when it leaves. The scripts that run on the hosts are in `scripts/`.
+//! [`Hosts`] implements `MachineProvider`; start reading at its `survey_with`. A survey gathers each host's `facts`,
+//! runs the `preflight` checks on them, and probes the `flows` between the hosts. `claim` then marks each host as the
+//! cluster's, and resets it when it leaves. The scripts that run on the hosts are in `scripts/`.
 
 mod claim;
 mod facts;

@@ -70,7 +70,8 @@ fn files_at_every_level() -> Vec<PathBuf> {
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
 pub struct CommonOptions {
-    /// The cluster's spec; if repeated, later files override earlier ones. `-` is standard input [default: ./cluster.yaml]
+    /// The cluster's spec; if repeated, later files override earlier ones. `-` is standard input [default:
+    /// ./cluster.yaml]
     #[arg(short, long = "file", global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub files: Vec<PathBuf>,
     /// Use an existing cluster's last applied spec instead of a file
@@ -301,7 +302,8 @@ pub struct ApplyScope {
     /// Skip these phases, as in `addons/coredns,backups`
     #[arg(long, value_name = "PHASES", value_delimiter = ',')]
     pub skip_phases: Vec<String>,
-    /// On a cloud: move these pools to the newest image that their `os` or `image` allows, which replaces their machines
+    /// On a cloud: move these pools to the newest image that their `os` or `image` allows, which replaces their
+    /// machines
     #[arg(long, value_name = "POOLS", value_delimiter = ',')]
     pub update_image: Vec<String>,
     #[command(flatten)]

@@ -1,4 +1,5 @@
-//! `keelyard`: the command line and its terminal output. The crate `keelyard-lifecycle` decides what happens to a cluster.
+//! `keelyard`: the command line and its terminal output. The crate `keelyard-lifecycle` decides what happens to a
+//! cluster.
 //!
 //! Start at `arguments`, which defines the commands, and at `commands::run`, which dispatches them. `target` finds the
 //! spec or cluster that a command acts on, and `terminal` prints plans, progress and errors.

@@ -1,5 +1,5 @@
-//! The defaults that are frozen when a cluster is created. Control-plane hosts keep a copy beside the keys, since a spec
-//! that leaves them out cannot bring them back when state is lost.
+//! The defaults that are frozen when a cluster is created. Control-plane hosts keep a copy beside the keys, since a
+//! spec that leaves them out cannot bring them back when state is lost.
 
 use anyhow::Result;
 use keelyard_spec::{Arch, CoreComponent, Flags, ProviderKind, SourceFile, Spec, SpecContext};

@@ -223,7 +223,7 @@ pub(crate) async fn record_of(state: &ClusterState, location: &Location) -> Resu
     let Some(mut record) = state.read::<ClusterRecord>().await? else {
         let others = store(location)?.list().await?;
         let hint = if others.is_empty() {
-            "`keelyard apply` makes one".into()
+            "`keelyard apply` creates one".into()
         } else {
             format!("it has {}", others.join(", "))
         };

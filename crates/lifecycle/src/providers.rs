@@ -20,13 +20,13 @@ use keelyard_spec::{DesiredNode, ProviderKind, Role, Spec};
 use crate::CommandContext;
 use crate::record::ClusterRecord;
 
-/// Returns the spec's provider. A cloud can be surveyed only if it is given `aim`, its desired state.
+/// Returns the spec's provider. A cloud can be surveyed only if it is given `desired_state`, its desired state.
 pub fn pick(
     cache: &Cache,
     state: &ClusterState,
     spec: &Spec,
     record: &ClusterRecord,
-    aim: Option<DesiredCloudState>,
+    desired_state: Option<DesiredCloudState>,
 ) -> Result<Box<dyn MachineProvider>> {
     let cluster = cluster(spec, record);
     Ok(match spec.provider.kind() {
@@ -34,9 +34,9 @@ pub fn pick(
         ProviderKind::Hosts => {
             Box::new(Hosts::new(cluster)?.with_addon_flows(&record.addon_flows).adopting(record.adopting))
         }
-        ProviderKind::Aws => Box::new(CloudDriver::<Aws>::new(cluster, state.clone(), aim)?),
-        ProviderKind::Gce => Box::new(CloudDriver::<Gce>::new(cluster, state.clone(), aim)?),
-        ProviderKind::Openstack => Box::new(CloudDriver::<Openstack>::new(cluster, state.clone(), aim)?),
+        ProviderKind::Aws => Box::new(CloudDriver::<Aws>::new(cluster, state.clone(), desired_state)?),
+        ProviderKind::Gce => Box::new(CloudDriver::<Gce>::new(cluster, state.clone(), desired_state)?),
+        ProviderKind::Openstack => Box::new(CloudDriver::<Openstack>::new(cluster, state.clone(), desired_state)?),
     })
 }
 
@@ -44,13 +44,13 @@ pub fn exporter(
     state: &ClusterState,
     spec: &Spec,
     record: &ClusterRecord,
-    aim: DesiredCloudState,
+    desired_state: DesiredCloudState,
 ) -> Result<Box<dyn TerraformExport>> {
-    let (cluster, state, aim) = (cluster(spec, record), state.clone(), Some(aim));
+    let (cluster, state, desired_state) = (cluster(spec, record), state.clone(), Some(desired_state));
     Ok(match spec.provider.kind() {
-        ProviderKind::Aws => Box::new(CloudDriver::<Aws>::new(cluster, state, aim)?),
-        ProviderKind::Gce => Box::new(CloudDriver::<Gce>::new(cluster, state, aim)?),
-        ProviderKind::Openstack => Box::new(CloudDriver::<Openstack>::new(cluster, state, aim)?),
+        ProviderKind::Aws => Box::new(CloudDriver::<Aws>::new(cluster, state, desired_state)?),
+        ProviderKind::Gce => Box::new(CloudDriver::<Gce>::new(cluster, state, desired_state)?),
+        ProviderKind::Openstack => Box::new(CloudDriver::<Openstack>::new(cluster, state, desired_state)?),
         other @ (ProviderKind::Local | ProviderKind::Hosts) => anyhow::bail!("{other} is not a cloud provider"),
     })
 }

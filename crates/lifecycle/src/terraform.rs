@@ -20,13 +20,13 @@ pub async fn render_terraform(
     tools: &CommandContext,
     loaded: &LoadedSpec,
     directory: &Path,
-    inquiry: ExportLookup,
+    lookup: ExportLookup,
 ) -> Result<Vec<String>> {
     let spec = loaded.blueprint.spec();
     let Some(cloud) = spec.provider.cloud() else {
         refuse!("Terraform files are for clouds; on `{}` there is nothing for them to make", spec.provider.kind());
     };
-    if inquiry == ExportLookup::Import && loaded.previous.is_none() {
+    if lookup == ExportLookup::Import && loaded.previous.is_none() {
         refuse!("there is no cluster {} in {} to import; leave `--import` out", spec.name, spec.state);
     }
     let state = state_of(tools, loaded)?;
@@ -37,7 +37,7 @@ pub async fn render_terraform(
     let keys = KeyRing::open(&state, &record, None, tools).await?;
     let aim = desired_cloud_state(tools, &loaded.blueprint, &record, &*keys.get()?);
     let exporter = providers::exporter(&state, spec, &record, aim)?;
-    let directory = match ExportDirectory::check(directory, &spec.name, &record.id, exporter.export(inquiry).await?) {
+    let directory = match ExportDirectory::check(directory, &spec.name, &record.id, exporter.export(lookup).await?) {
         Ok(directory) => directory,
         Err(error) => refuse!("{error:#}"),
     };

@@ -1,9 +1,9 @@
 //! The local provider, which runs nodes as system containers on this machine.
 //!
-//! [`Local`] implements `MachineProvider`. Start with `survey`, which compares the spec with what exists, and `create`, which
-//! applies the difference; `cleanup` deletes it again. They build on `node` (disks and runc containers), `network` (a
-//! bridge in a network namespace), `image_cache` (images that are unpacked once for all nodes) and `host` (files,
-//! processes and cgroups). `layout` names every path.
+//! [`Local`] implements `MachineProvider`. Start with `survey`, which compares the spec with what exists, and `create`,
+//! which applies the difference; `cleanup` deletes it again. They build on `node` (disks and runc containers),
+//! `network` (a bridge in a network namespace), `image_cache` (images that are unpacked once for all nodes) and `host`
+//! (files, processes and cgroups). `layout` names every path.
 
 mod cleanup;
 mod context;

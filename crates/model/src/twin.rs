@@ -10,7 +10,8 @@ use crate::{CONTROL_PLANE_LABEL, POOL_LABEL, PoolPlan, catalog, pools};
 /// A local spec that behaves like another.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Twin {
-    /// The twin's spec, whose blueprint takes [`crate::BlueprintOptions::REHEARSAL`]. Its `state` is still the original's.
+    /// The twin's spec, whose blueprint takes [`crate::BlueprintOptions::REHEARSAL`]. Its `state` is still the
+    /// original's.
     pub spec: Spec,
     /// Each difference from the original that the user should know of.
     pub notes: Vec<String>,

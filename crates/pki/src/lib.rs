@@ -1,8 +1,8 @@
 //! Certificate authorities, certificates and kubeconfigs.
 //!
 //! Nothing here reads a file or the clock: callers pass in the text and the time. Start at [`Authority::issue`], which
-//! issues a certificate for a [`CertificateProfile`]. [`replacement_reason`] decides when an existing certificate must be reissued, and
-//! [`Kubeconfig`] reads, writes and merges kubeconfigs.
+//! issues a certificate for a [`CertificateProfile`]. [`replacement_reason`] decides when an existing certificate must
+//! be reissued, and [`Kubeconfig`] reads, writes and merges kubeconfigs.
 
 mod authority;
 mod certificate;

@@ -193,8 +193,8 @@ pub struct NodeFacts {
     pub has_etcd_data: bool,
     /// The version in the API server's manifest, if the node has one.
     pub api_server_version: Option<Version>,
-    /// Whether the runtime and kubelet run and kubelet responds. Only [`ConvergeMode::Inspect`] sets this field and the next
-    /// two.
+    /// Whether the runtime and kubelet run and kubelet responds. Only [`ConvergeMode::Inspect`] sets this field and the
+    /// next two.
     pub kubelet_healthy: bool,
     pub etcd_ready: bool,
     pub control_plane_ready: bool,

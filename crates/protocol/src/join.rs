@@ -76,8 +76,8 @@ pub struct PoolOffer {
     /// A Node with only the pool's labels, annotations and taints.
     #[serde(rename = "marks")]
     pub labels_and_taints: Value,
-    /// A [`crate::NodeSetup`] that lacks the worker's identity. Only the pool's own `keelyard-node` is sure to understand
-    /// it.
+    /// A [`crate::NodeSetup`] that lacks the worker's identity. Only the pool's own `keelyard-node` is sure to
+    /// understand it.
     pub setup: Value,
     /// Set if the pool's `maxPods` needs larger pod ranges than the controller-manager hands out.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -20,8 +20,8 @@ pub struct NodeEndpoint {
 }
 
 /// Whether this is a placeholder for an address that the cloud assigns only when the machine is created. Placeholders
-/// are in 0.0.0.0/8, which no host uses. A survey after [`MachineProvider::create`](crate::Provider::create) returns the real
-/// address.
+/// are in 0.0.0.0/8, which no host uses. A survey after [`MachineProvider::create`](crate::Provider::create) returns
+/// the real address.
 pub fn is_placeholder(address: Ipv4Addr) -> bool {
     address.octets()[0] == 0
 }

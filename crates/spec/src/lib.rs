@@ -1,8 +1,8 @@
 //! Reads a cluster's YAML files into a [`Spec`]: its types, defaults, validation and JSON Schema. Nothing here reads a
 //! file, the clock or the environment.
 //!
-//! Start reading at [`parse_allowing_errors`]. `yaml` turns text into a tree with source positions, `read` turns that tree into
-//! the types in `types`, and `check` applies the rules that span several fields.
+//! Start reading at [`parse_allowing_errors`]. `yaml` turns text into a tree with source positions, `read` turns that
+//! tree into the types in `types`, and `check` applies the rules that span several fields.
 //!
 //! ```
 //! use keelyard_spec::{SpecContext, parse, yaml};

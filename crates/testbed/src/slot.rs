@@ -12,7 +12,8 @@ use crate::shell::sh;
 const ROOT: &str = "/var/tmp/keelyard-testbed";
 const SLOTS: std::ops::RangeInclusive<u8> = 1..=250;
 
-/// Dropping a slot removes everything in it. What a killed process leaves behind is removed when the next slot is taken.
+/// Dropping a slot removes everything in it. What a killed process leaves behind is removed when the next slot is
+/// taken.
 pub struct Slot {
     pub number: u8,
     pub directory: PathBuf,

@@ -128,7 +128,8 @@ impl<'a> AwsCall<'a> {
         self
     }
 
-    /// Sends a deletion. It succeeds if the resource is gone already, and is [`ProviderError::NotYet`] while that is in use.
+    /// Sends a deletion. It succeeds if the resource is gone already, and is [`ProviderError::NotYet`] while that is in
+    /// use.
     pub async fn execute_delete(self) -> Result<()> {
         self.ignore_not_found().blocked_by(IN_USE).execute().await
     }

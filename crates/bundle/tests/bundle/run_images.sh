@@ -9,7 +9,7 @@ mkdir work/upper work/scratch work/root
 mount -t overlay overlay -o "lowerdir=$3,upperdir=work/upper,workdir=work/scratch" work/root
 cp -rL bin images work/root/opt
 cd work/root
-for folder in dev proc sys; do mount --rbind "/$folder" "$folder"; done
+for directory in dev proc sys; do mount --rbind "/$directory" "$directory"; done
 mount -t tmpfs tmpfs run
 pivot_root . mnt
 cd /opt

@@ -22,7 +22,7 @@ pub enum ExportLookup {
 #[async_trait]
 pub trait TerraformExport: Send + Sync {
     /// Returns the module's files, by path. It changes nothing.
-    async fn export(&self, inquiry: ExportLookup) -> Result<BTreeMap<String, String>>;
+    async fn export(&self, lookup: ExportLookup) -> Result<BTreeMap<String, String>>;
 
     /// Stores the keys and the choices that those files contain. The caller must hold the state lock.
     async fn save_choices(&self) -> Result<()>;
@@ -30,9 +30,9 @@ pub trait TerraformExport: Send + Sync {
 
 #[async_trait]
 impl<C: Cloud> TerraformExport for CloudDriver<C> {
-    async fn export(&self, inquiry: ExportLookup) -> Result<BTreeMap<String, String>> {
+    async fn export(&self, lookup: ExportLookup) -> Result<BTreeMap<String, String>> {
         let mut choices = self.retained_choices().await?;
-        if inquiry == ExportLookup::Offline && self.cloud.resolve_choices_offline(&mut choices)? {
+        if lookup == ExportLookup::Offline && self.cloud.resolve_choices_offline(&mut choices)? {
             self.with_view(|view| view.state.choices = choices)?;
         } else {
             self.resolve_and_observe().await?;
@@ -43,7 +43,7 @@ impl<C: Cloud> TerraformExport for CloudDriver<C> {
             design.sizes = super::groups::sizes(design.spec(), &BTreeMap::new(), false);
         }
         let mut existing = self.with_view(|view| Vec::clone(&view.observed))?;
-        existing.retain(|item| inquiry == ExportLookup::Import && item.owner.as_ref() == Some(&self.cluster.id));
+        existing.retain(|item| lookup == ExportLookup::Import && item.owner.as_ref() == Some(&self.cluster.id));
         C::terraform(design, &existing)?.into_files()
     }
 

@@ -96,8 +96,8 @@ pub trait ResourceKind: Clone + Serialize + Send + Sync + 'static {
 
     /// Returns once what depends on the resource can be created.
     ///
-    /// It may fail with [`ProviderError::NotYet`] only before it has created anything. Whatever it sets after its first call
-    /// must be [`Self::UPDATABLE`], so that an update can finish an interrupted creation.
+    /// It may fail with [`ProviderError::NotYet`] only before it has created anything. Whatever it sets after its first
+    /// call must be [`Self::UPDATABLE`], so that an update can finish an interrupted creation.
     fn create(
         &self,
         cloud: &Self::Cloud,

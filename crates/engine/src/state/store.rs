@@ -111,7 +111,8 @@ impl ClusterState {
         Ok(stored.contains(&file) || stored.contains(&copy))
     }
 
-    /// The document, if it was ever written. The error may be a [`PassphraseError`](crate::PassphraseError) or [`DamagedDocument`](crate::Damaged).
+    /// The document, if it was ever written. The error may be a [`PassphraseError`](crate::PassphraseError) or
+    /// [`DamagedDocument`](crate::Damaged).
     ///
     /// If the file is damaged or missing, its copy is used, with a warning. While this value or a clone of it holds the
     /// lock, the read also repairs the file or its copy.
@@ -120,7 +121,8 @@ impl ClusterState {
         self.read_or_recover(&file_of::<D>()).await
     }
 
-    /// Writes the document atomically, and then its copy. The error may be a [`PassphraseError`](crate::PassphraseError).
+    /// Writes the document atomically, and then its copy. The error may be a
+    /// [`PassphraseError`](crate::PassphraseError).
     pub async fn write<D: StateDocument>(&self, document: &D) -> Result<()> {
         let _access = self.access.lock().await;
         let mut bytes = format::encode(document)?;
@@ -153,8 +155,8 @@ impl ClusterState {
         Ok(StateLock { _release_on_drop: Box::new(counted) })
     }
 
-    /// Breaks the lock of a holder that is dead or on another machine, and returns that holder. Fails with [`ClusterLocked`](crate::Locked)
-    /// if the holder is running on this machine.
+    /// Breaks the lock of a holder that is dead or on another machine, and returns that holder. Fails with
+    /// [`ClusterLocked`](crate::Locked) if the holder is running on this machine.
     pub async fn unlock(&self) -> Result<Option<LockHolder>> {
         self.store.backend.unlock(&self.name).await
     }

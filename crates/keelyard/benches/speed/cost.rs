@@ -14,7 +14,8 @@ pub const NODE_BINARY: &str = env!("CARGO_BIN_EXE_keelyard-node");
 #[derive(Clone, Copy)]
 pub enum Watched {
     Keelyard,
-    /// Every `keelyard-node` on the local node workers-1. Finding them takes time, so this is for runs that are not timed.
+    /// Every `keelyard-node` on the local node workers-1. Finding them takes time, so this is for runs that are not
+    /// timed.
     Worker,
 }
 

@@ -1,7 +1,8 @@
 //! What to tell someone who typed a command or a flag that does not exist.
 //!
-//! clap suggests any name that looks similar, so it would suggest `restore` for `destroy`. Its suggestions are therefore
-//! replaced: another tool's command gets keelyard's equivalent, and any other word is corrected only if it is a typo.
+//! clap suggests any name that looks similar, so it would suggest `restore` for `destroy`. Its suggestions are
+//! therefore replaced: another tool's command gets keelyard's equivalent, and any other word is corrected only if it is
+//! a typo.
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Command, Error};

@@ -54,10 +54,10 @@ pub async fn render(what: RenderCommand, common: &CommonOptions) -> Result<()> {
     }
 }
 
-async fn terraform(directory: &Path, inquiry: ExportLookup, common: &CommonOptions) -> Result<()> {
+async fn terraform(directory: &Path, lookup: ExportLookup, common: &CommonOptions) -> Result<()> {
     let loaded = Target::resolve(common).await?.load(LoadPurpose::BuildWithoutAddons, common).await?;
     let tools = crate::environment::tools(common)?;
-    let names = keelyard_lifecycle::render_terraform(&tools, &loaded, directory, inquiry).await?;
+    let names = keelyard_lifecycle::render_terraform(&tools, &loaded, directory, lookup).await?;
     names.iter().try_for_each(|name| terminal::print_line(directory.join(name).display()))
 }
 

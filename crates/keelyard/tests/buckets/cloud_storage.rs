@@ -1,4 +1,5 @@
-//! A fake of Cloud Storage's XML API, with what state uses: one bucket, generations, and listings of two entries a page.
+//! A fake of Cloud Storage's XML API, with what state uses: one bucket, generations, and listings of two entries a
+//! page.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;

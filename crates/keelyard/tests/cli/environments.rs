@@ -58,6 +58,6 @@ fn errors_of_add_ons_and_of_the_model_name_the_file_that_set_the_value() {
 #[test]
 fn advice_repeats_every_file() {
     let sandbox = environments("");
-    sandbox.refuses(&format!("status {BOTH}"), &[&format!("`keelyard apply {BOTH}` makes one")]);
+    sandbox.refuses(&format!("status {BOTH}"), &[&format!("`keelyard apply {BOTH}` creates one")]);
     sandbox.refuses(&format!("up {BOTH}"), &[&format!("`keelyard apply {BOTH}` does")]);
 }

@@ -94,7 +94,7 @@ fn a_file_from_windows_gives_the_clean_files_result() {
 }
 
 #[test]
-fn paths_start_from_the_specs_folder_or_for_a_stream_from_the_current_one() {
+fn paths_start_from_the_specs_directory_or_for_a_stream_from_the_current_one() {
     let spec = "name: demo\nstate: kept\n";
     let sandbox = Sandbox::empty();
     sandbox.write("inner/demo.yaml", spec);

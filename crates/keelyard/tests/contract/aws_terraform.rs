@@ -22,7 +22,7 @@ pub fn joins_the_users_groups_and_updates_an_older_export_in_place(account: &Acc
     let group = account.create_security_group(&vpc);
     let mut cluster =
         RoundTrip { cloud: account, spec: account.spec(), override_file: override_file(account) }.cluster(&proxy);
-    cluster.spec["name"] = json!("lent");
+    cluster.spec["name"] = json!("existing");
     cluster.spec["addons"] = json!([]);
     cluster.set_provider(&json!({
         "managedBy": "terraform",

@@ -125,7 +125,8 @@ impl Shared {
         request.headers.remove("accept-encoding");
         let reply = self.exchange(origin, request);
         if reply.is_none() {
-            // Keep the connection open, so that a keelyard that is about to be killed sees no error and does not clean up.
+            // Keep the connection open, so that a keelyard that is about to be killed sees no error and does not clean
+            // up.
             drop(self.changed.wait_while(self.state.lock().unwrap(), |state| state.writes_until_cut == Some(0)));
         }
         reply

@@ -33,7 +33,7 @@ impl Cluster {
 
     /// Creates the VolumeAttachment of a node that has a volume. No fake controller ever removes it.
     pub fn attach_volume(&self, name: &str, node: &str) {
-        let spec = json!({"attacher": "stand-in", "nodeName": node, "source": {"persistentVolumeName": name}});
+        let spec = json!({"attacher": "fake", "nodeName": node, "source": {"persistentVolumeName": name}});
         let metadata = json!({"name": name});
         self.create(&[
             json!({"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": metadata, "spec": spec}),

@@ -51,7 +51,8 @@ fn add_owners_router(services: &Services, network: &ProviderNetwork) -> String {
     format!("routers/{id}")
 }
 
-/// Deletes a node's server and its port, and returns the address to a port of the network's owner. Returns that port's id.
+/// Deletes a node's server and its port, and returns the address to a port of the network's owner. Returns that port's
+/// id.
 fn lose_port(services: &Services, network: &ProviderNetwork, node: &str) -> String {
     let member = &services.member;
     let server = named(member.list(NOVA, "servers"), node);

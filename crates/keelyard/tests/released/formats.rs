@@ -59,7 +59,7 @@ fn render_terraform(sandbox: &Sandbox) -> CommandOutput {
 }
 
 #[test]
-fn an_encrypted_cloud_cluster_is_exported_into_its_folder_with_the_same_user_data() {
+fn an_encrypted_cloud_cluster_is_exported_into_its_directory_with_the_same_user_data() {
     const USER_DATA: &str = "terraform/metadata/workers/user-data.txt";
     let sandbox = sandbox_with(&["state/sample-gce", "gce.yaml", "terraform"]);
     render_terraform(&sandbox).exits(0);

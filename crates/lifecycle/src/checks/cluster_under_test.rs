@@ -25,7 +25,7 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 pub struct ClusterUnderTest<'a> {
     /// What the cluster is compared with.
     pub expected: &'a Blueprint,
-    pub site: ClusterFacts,
+    pub cluster_facts: ClusterFacts,
     pub api: Api,
     pub(super) nodes: Vec<ProbeNode>,
     /// The control-plane node on which kubectl runs.
@@ -55,7 +55,7 @@ impl<'a> ClusterUnderTest<'a> {
         let kubectl_node = snapshot.first_control_plane().context("no control-plane node answers")?;
         Ok(Self {
             expected,
-            site: live.cluster_facts(snapshot)?,
+            cluster_facts: live.cluster_facts(snapshot)?,
             api: live.api_for_reading()?.with_retry_timeout(timeout.min(MAX_WAIT)),
             nodes: sample(fit).into_iter().map(connect).collect::<Result<_>>()?,
             kubectl_node: live.remote(&kubectl_node.record)?,

@@ -32,12 +32,12 @@ pub async fn each_path(cluster: &ClusterUnderTest<'_>, pods: Option<&ProbePods<'
         let all = listeners.iter().flat_map(|(_, targets)| targets);
         all.filter(|target| Some(target.address.ip()) != own).copied().collect()
     };
-    let site = &ClusterFacts {
+    let cluster_facts = &ClusterFacts {
         nodes: cluster.nodes.iter().map(|node| node.record.to_cluster_node()).collect(),
-        ..cluster.site.clone()
+        ..cluster.cluster_facts.clone()
     };
     let compare =
-        |from: &str, shown: &str, probed: &[ProbeResult]| compare(cluster.expected, site, from, shown, probed);
+        |from: &str, shown: &str, probed: &[ProbeResult]| compare(cluster.expected, cluster_facts, from, shown, probed);
 
     let from_node =
         async |node: &ProbeNode| compare(node.pool(), node.name(), &node.connect(&targets_from(Some(node))).await?);
@@ -131,20 +131,20 @@ async fn listen(node: &ProbeNode, ports: &[ProbePort]) -> Result<(Child, Vec<Pro
 /// One check for each node that was called.
 fn compare(
     expected: &Blueprint,
-    site: &ClusterFacts,
+    cluster_facts: &ClusterFacts,
     from: &str,
     shown: &str,
     probed: &[ProbeResult],
 ) -> Result<Vec<CheckResult>> {
     let mut checks = Vec::new();
-    for to in &site.nodes {
+    for to in &cluster_facts.nodes {
         let mut open = 0;
         let mut closed = 0;
         let mut problems = Vec::new();
         for ProbeResult { target, outcome } in probed.iter().filter(|one| one.target.address.ip() == to.address) {
             let protocol = if target.protocol == probe::ProbeProtocol::Tcp { Protocol::Tcp } else { Protocol::Udp };
             let port = target.address.port();
-            let verdict = expected.reach_at(Some(site), from, &to.pool, port, protocol)?;
+            let verdict = expected.reach_at(Some(cluster_facts), from, &to.pool, port, protocol)?;
             match (verdict.open, *outcome == ProbeOutcome::Answered) {
                 (true, true) => open += 1,
                 (false, false) => closed += 1,

@@ -138,7 +138,8 @@ pub async fn node_port(pods: &ProbePods<'_>) -> Result<String> {
     let cluster = pods.cluster;
     let (_, port) = service_addresses(pods).await?;
     let try_pair = async |(to, next): (&ProbeNode, &ProbeNode)| {
-        let is_open = cluster.expected.reach_at(Some(&cluster.site), next.pool(), to.pool(), port, Protocol::Tcp)?.open;
+        let is_open =
+            cluster.expected.reach_at(Some(&cluster.cluster_facts), next.pool(), to.pool(), port, Protocol::Tcp)?.open;
         // A node can always call itself, whatever `nodePortAccess` says.
         let from = if is_open { next } else { to };
         let attempt = async || {

@@ -86,7 +86,7 @@ pub(super) async fn remove_namespace(cluster: &ClusterUnderTest<'_>) -> Result<(
 /// A pod that runs `keelyard-node` with these arguments, without any privilege.
 pub(super) fn pod_running(cluster: &ClusterUnderTest, name: &str, role: &str, arguments: &[String]) -> Value {
     let container = json!({
-        "name": "probe", "image": cluster.site.node_image, "imagePullPolicy": "Never", "args": arguments,
+        "name": "probe", "image": cluster.cluster_facts.node_image, "imagePullPolicy": "Never", "args": arguments,
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     });

@@ -19,13 +19,13 @@ use super::{LiveCluster, StepContext, config_check, dns};
 use crate::snapshot::{AddonChange, Snapshot};
 use crate::{bundles, run_all};
 
-pub(super) async fn render(live: &LiveCluster<'_>, mut site: ClusterFacts) -> Result<Vec<Addon>> {
+pub(super) async fn render(live: &LiveCluster<'_>, mut cluster_facts: ClusterFacts) -> Result<Vec<Addon>> {
     let blueprint = live.operation.blueprint;
     for addon in blueprint.addons_with_webhooks() {
-        site.cloud.secrets.extend(webhook_secrets(addon)?);
+        cluster_facts.cloud.secrets.extend(webhook_secrets(addon)?);
     }
     let mut rendered = Vec::new();
-    for addon in blueprint.addons(&site) {
+    for addon in blueprint.addons(&cluster_facts) {
         let phase = match addon.name.as_str() {
             _ if addon.calls_cloud => Phase::CloudAddons,
             name if blueprint.spec().addons.iter().any(|listed| listed.name == name) => Phase::ListedAddons,
@@ -67,15 +67,15 @@ fn webhook_secrets(addon: &str) -> Result<[(String, String); 3]> {
 pub(super) async fn wanted(live: &LiveCluster<'_>, snapshot: &Snapshot, api: Option<&Api>) -> Result<Vec<Addon>> {
     // Add-ons are applied while the nodes that are being removed still exist, and must not depend on those nodes.
     let staying: BTreeSet<_> = snapshot.machines.survey.node_endpoints.iter().map(|place| &place.node.name).collect();
-    let mut site = live.cluster_facts(snapshot)?;
-    site.nodes.retain(|node| staying.contains(&node.name));
+    let mut cluster_facts = live.cluster_facts(snapshot)?;
+    cluster_facts.nodes.retain(|node| staying.contains(&node.name));
     if let Some(api) = api {
-        site.other_default_classes = other_default_classes(live, api).await?;
+        cluster_facts.other_default_classes = other_default_classes(live, api).await?;
         if live.desired.spec.provider.kind() == ProviderKind::Gce {
-            site.unmanaged_storage_classes = unmanaged_storage_classes(api).await?;
+            cluster_facts.unmanaged_storage_classes = unmanaged_storage_classes(api).await?;
         }
     }
-    render(live, site).await
+    render(live, cluster_facts).await
 }
 
 async fn unmanaged_storage_classes(api: &Api) -> Result<BTreeMap<String, bool>> {

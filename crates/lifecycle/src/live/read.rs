@@ -74,9 +74,9 @@ impl Reader for LiveCluster<'_> {
         let mut spec = self.desired.spec.clone();
         spec.network.node_cidr = spec.network.node_cidr.or(record.spec.network.node_cidr);
         let is_first_survey = self.provider.is_none();
-        let mut aim = None;
+        let mut desired_state = None;
         if spec.provider.kind().is_cloud() {
-            aim = Some(DesiredCloudState {
+            desired_state = Some(DesiredCloudState {
                 only_infrastructure: operation.intent == Intent::Infrastructure,
                 has_all_addons: operation.intent.applies_spec() && operation.phases.has(Phase::ListedAddons),
                 // The first round pins what it has found, so that no later one meets an image that was not confirmed.
@@ -85,7 +85,8 @@ impl Reader for LiveCluster<'_> {
             });
         }
         let with_wanted_flows = ClusterRecord { addon_flows: self.desired.addon_flows.clone(), ..record.clone() };
-        self.provider = Some(providers::pick(&operation.tools.cache, operation.state, &spec, &with_wanted_flows, aim)?);
+        self.provider =
+            Some(providers::pick(&operation.tools.cache, operation.state, &spec, &with_wanted_flows, desired_state)?);
 
         let mut piggybacks = BTreeMap::new();
         if is_first_survey && prefetch::is_worthwhile(&operation.intent, &spec, record) {
@@ -198,9 +199,9 @@ impl Reader for LiveCluster<'_> {
 
     async fn first_objects(&self, target: &ClusterRecord) -> Result<Vec<AddonChange>> {
         let nodes = target.nodes.iter().map(NodeRecord::to_cluster_node).collect();
-        let site = ClusterFacts { nodes, ..ClusterFacts::placeholder(&self.desired.spec) };
+        let cluster_facts = ClusterFacts { nodes, ..ClusterFacts::placeholder(&self.desired.spec) };
         let mut changes = Vec::new();
-        for addon in addons::render(self, site).await? {
+        for addon in addons::render(self, cluster_facts).await? {
             changes.extend(addon.changes_of_install()?.into_iter().map(addons::for_plan));
         }
         Ok(changes)

@@ -14,18 +14,18 @@ pub async fn try_all(
     operation: &Operation<'_>,
     original: &Blueprint,
     api: &Api,
-    site: &ClusterFacts,
+    cluster_facts: &ClusterFacts,
     pods_work: bool,
 ) -> Vec<CheckResult> {
     let blueprint = operation.blueprint;
     let manager = AddonManager::new(api.clone());
     let is_listed =
         |addon: &keelyard_model::RenderedAddon| blueprint.spec().addons.iter().any(|listed| listed.name == addon.name);
-    let listed = blueprint.addons(site).into_iter().filter(is_listed);
+    let listed = blueprint.addons(cluster_facts).into_iter().filter(is_listed);
     let clouds =
         original.addons(&ClusterFacts::placeholder(original.spec())).into_iter().filter(|addon| addon.calls_cloud);
     let mut checks = Vec::new();
-    for model in blueprint.replaced_cni(site).into_iter().chain(clouds).chain(listed) {
+    for model in blueprint.replaced_cni(cluster_facts).into_iter().chain(clouds).chain(listed) {
         let name = format!("add-on {}", model.name);
         operation.tools.step(format!("trying {name}"));
         let Ok(files) = bundles::release_files(operation.tools, blueprint, model.release_files).await else {

@@ -112,7 +112,7 @@ async fn perform(operation: &Operation<'_>, original: &Blueprint) -> Result<Vec<
     } else {
         checks.extend(checks::services(pods.as_ref(), &checks).await);
     }
-    let addons = addons::try_all(operation, original, &twin.api, &twin.site, pods_work);
+    let addons = addons::try_all(operation, original, &twin.api, &twin.cluster_facts, pods_work);
     let (addons, cleaned) = tokio::join!(addons, checks::clean_up(&twin));
     cleaned.unwrap_or_else(|error| operation.tools.warn(format!("{error:#}")));
     checks.extend(addons);

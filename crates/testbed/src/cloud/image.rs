@@ -12,7 +12,8 @@ const BUILD_SCRIPT: &str = include_str!("image.sh");
 /// The image's layers, the top one first. The image is built once, and kept in keelyard's cache.
 pub fn layers() -> Result<[PathBuf; 2]> {
     let root = crate::node_root()?;
-    // Keep the layer beside the root, so that other users cannot reach its setuid binaries, and both are removed together.
+    // Keep the layer beside the root, so that other users cannot reach its setuid binaries, and both are removed
+    // together.
     let mut name = root.file_name().context("the root has no name")?.to_owned();
     name.push(format!("-cloud-{:.12}", sha256(BUILD_SCRIPT)));
     let layer = root.with_file_name(name);

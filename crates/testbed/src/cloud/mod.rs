@@ -212,7 +212,8 @@ fn listen(address: Ipv4Addr, port: u16) -> Result<TcpListener> {
 /// Spawns a task that should run as long as the region. Its failure fails the test.
 fn spawn_service(runtime: &Runtime, shared: &Arc<Shared>, task: impl Future<Output = Result<()>> + Send + 'static) {
     let shared = shared.clone();
-    runtime.spawn(async move { task.await.map_err(|error| shared.fault(format!("a stand-in ended: {error:#}"))) });
+    runtime
+        .spawn(async move { task.await.map_err(|error| shared.fault(format!("a fake service stopped: {error:#}"))) });
 }
 
 async fn serve(

@@ -77,7 +77,8 @@ impl Iam {
                     Ok(present)
                 } else {
                     let mut policy = body.get("policy").unwrap_or(&body).clone();
-                    // Google accepts a write without an etag. Only Terraform may do that here: keelyard must always send one.
+                    // Google accepts a write without an etag. Only Terraform may do that here: keelyard must always
+                    // send one.
                     if policy["etag"].is_null()
                         && request.header("user-agent").is_some_and(|agent| agent.contains("erraform"))
                     {

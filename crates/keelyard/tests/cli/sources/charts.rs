@@ -77,7 +77,7 @@ fn a_version_that_was_published_again_is_refused() {
 
 #[test]
 #[ignore = "needs helm and docker-registry"]
-fn the_dependencies_that_a_charts_folder_lacks_are_pinned_too() {
+fn the_dependencies_that_a_charts_directory_lacks_are_pinned_too() {
     let sandbox = Sandbox::with_helm();
     let mut repository = ChartRepository::start().unwrap();
     let mut registry = ChartRegistry::start().unwrap();

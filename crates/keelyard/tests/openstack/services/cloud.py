@@ -1,8 +1,8 @@
 """Runs Keystone, Placement, Glance, Neutron, Nova and Octavia on loopback, with no hardware behind them.
 
-Usage: cloud.py FOLDER
+Usage: cloud.py DIRECTORY
 
-FOLDER is empty, and gets clouds.yaml, the databases and the logs. The program prints `ready`, and ends when its
+DIRECTORY is empty, and gets clouds.yaml, the databases and the logs. The program prints `ready`, and ends when its
 standard input does. Start it as the first process of a PID namespace, so that the services end with it, and in a
 network namespace of its own, since their ports are fixed.
 """
@@ -102,11 +102,11 @@ def connect() -> openstack.connection.Connection:
 def main() -> None:
     # Collecting garbage is much of the time that these programs take to load.
     gc.set_threshold(200_000)
-    folder = Path(sys.argv[1]).resolve()
-    os.chdir(folder)
-    sys.path.append(str(folder))
-    os.environ.update(settings.environment(folder))
-    settings.write(folder)
+    directory = Path(sys.argv[1]).resolve()
+    os.chdir(directory)
+    sys.path.append(str(directory))
+    os.environ.update(settings.environment(directory))
+    settings.write(directory)
     start("mysql", run_mysql)
     for library in SHARED_LIBRARIES:
         importlib.import_module(library)

@@ -47,49 +47,49 @@ def login(user: str) -> dict[str, str]:
     return names | {"auth_url": KEYSTONE, "password": PASSWORD}
 
 
-def config_file(folder: Path, service: str) -> Path:
-    return folder / ("glance-api.conf" if service == "glance" else f"{service}.conf")
+def config_file(directory: Path, service: str) -> Path:
+    return directory / ("glance-api.conf" if service == "glance" else f"{service}.conf")
 
 
 def database_url(name: str) -> str:
     return f"mysql+pymysql://root@127.0.0.1/{name}"
 
 
-def environment(folder: Path) -> dict[str, str]:
+def environment(directory: Path) -> dict[str, str]:
     return {
         "PATH": f"{sys.prefix}/bin:/usr/sbin:/usr/bin:/sbin:/bin",
         "OS_NEUTRON_CONFIG_FILES": "neutron.conf",
         "OS_NOVA_DISABLE_EVENTLET_PATCHING": "true",
-        **dict.fromkeys(["HOME", "TMPDIR", *(f"OS_{name.upper()}_CONFIG_DIR" for name in APIS)], str(folder)),
+        **dict.fromkeys(["HOME", "TMPDIR", *(f"OS_{name.upper()}_CONFIG_DIR" for name in APIS)], str(directory)),
     }
 
 
-def write_keys(folder: Path) -> None:
-    (folder / "fernet").mkdir(mode=0o700)
+def write_keys(directory: Path) -> None:
+    (directory / "fernet").mkdir(mode=0o700)
     for number in "01":
-        (folder / "fernet" / number).write_bytes(base64.urlsafe_b64encode(os.urandom(32)))
+        (directory / "fernet" / number).write_bytes(base64.urlsafe_b64encode(os.urandom(32)))
     authority = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=amphorae -keyout ca.key -out ca.pem"
-    subprocess.run(authority.split(), cwd=folder, check=True, capture_output=True)
+    subprocess.run(authority.split(), cwd=directory, check=True, capture_output=True)
 
 
-def write_clouds(folder: Path) -> None:
+def write_clouds(directory: Path) -> None:
     entries = [
         ("admin", "admin", "RegionOne"),
         ("member", "member", "RegionOne"),
         ("without-octavia", "member", "RegionTwo"),
     ]
     clouds = {name: {"auth": login(user), "region_name": region} for name, user, region in entries}
-    (folder / "clouds.yaml").write_text(json.dumps({"clouds": clouds}))
+    (directory / "clouds.yaml").write_text(json.dumps({"clouds": clouds}))
 
 
-def write(folder: Path) -> None:
+def write(directory: Path) -> None:
     def database(name: str) -> dict[str, object]:
         return {"connection": database_url(name)}
 
-    write_keys(folder)
-    write_clouds(folder)
+    write_keys(directory)
+    write_clouds(directory)
     client: dict[str, object] = {**login("service"), "auth_type": "password", "region_name": "RegionOne"}
-    keys: dict[str, object] = {"key_repository": folder / "fernet"}
+    keys: dict[str, object] = {"key_repository": directory / "fernet"}
     own: dict[str, dict[str, dict[str, object]]] = {
         "keystone": {
             "identity": {"password_hash_rounds": 4},
@@ -100,7 +100,7 @@ def write(folder: Path) -> None:
         "glance": {
             "DEFAULT": {"enabled_backends": "disk:file"},
             "glance_store": {"default_backend": "disk"},
-            "disk": {"filesystem_store_datadir": folder / "images"},
+            "disk": {"filesystem_store_datadir": directory / "images"},
             "paste_deploy": {"flavor": "keystone", "config_file": SHIPPED / "glance/glance-api-paste.ini"},
         },
         "neutron": {
@@ -137,12 +137,12 @@ def write(folder: Path) -> None:
                 "image_driver": "image_noop_driver",
                 "compute_driver": "imaginary",
                 "network_driver": "imaginary",
-                "client_ca": folder / "ca.pem",
+                "client_ca": directory / "ca.pem",
             },
             "certificates": {
                 "cert_manager": "noop_cert_manager",
-                "ca_certificate": folder / "ca.pem",
-                "ca_private_key": folder / "ca.key",
+                "ca_certificate": directory / "ca.pem",
+                "ca_private_key": directory / "ca.key",
             },
             "oslo_messaging": {"topic": "octavia"},
             "service_auth": client,
@@ -151,19 +151,19 @@ def write(folder: Path) -> None:
     }
     for name, sections in own.items():
         shared: dict[str, dict[str, object]] = {
-            "DEFAULT": {"transport_url": "fake:/", "host": "only", "state_path": folder},
+            "DEFAULT": {"transport_url": "fake:/", "host": "only", "state_path": directory},
             "database": database(name),
             "keystone_authtoken": client | {"www_authenticate_uri": KEYSTONE, "service_token_roles_required": True},
-            "oslo_concurrency": {"lock_path": folder},
+            "oslo_concurrency": {"lock_path": directory},
         }
         parser = configparser.ConfigParser(interpolation=None)
         parser.read_dict(shared)
         parser.read_dict(sections)
-        with config_file(folder, name).open("w") as file:
+        with config_file(directory, name).open("w") as file:
             parser.write(file)
 
-    shutil.copy(SHIPPED / "nova/api-paste.ini", folder)
-    plugins = folder / "backends-1.dist-info"
+    shutil.copy(SHIPPED / "nova/api-paste.ini", directory)
+    plugins = directory / "backends-1.dist-info"
     plugins.mkdir()
     (plugins / "METADATA").write_text("Name: backends\nVersion: 1\n")
     (plugins / "entry_points.txt").write_text(PLUGINS)

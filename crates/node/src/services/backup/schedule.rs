@@ -34,7 +34,8 @@ pub struct Config {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aws_region: Option<String>,
     pub keep: NonZeroUsize,
-    /// Where the [`NodeBackupStatus`] is kept. A backup for a bucket is staged beside it, so this belongs on a real disk.
+    /// Where the [`NodeBackupStatus`] is kept. A backup for a bucket is staged beside it, so this belongs on a real
+    /// disk.
     pub status_file: PathBuf,
 }
 

@@ -66,7 +66,7 @@ impl Client {
         .await
     }
 
-    /// Removes a member. The caller must check [`quorum`] first, and the client needs an endpoint that stays.
+    /// Removes a member. The caller must check [`check_quorum`] first, and the client needs an endpoint that stays.
     pub async fn remove(&self, id: MemberId, timeout: Duration) -> Result<()> {
         retry(&format!("remove the etcd member {id}"), timeout, || async {
             if self.linearizable_members().await?.iter().any(|member| member.id == id) {
