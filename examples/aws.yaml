@@ -1,4 +1,5 @@
-# Three zones on AWS, with arm64 pools that the autoscaler sizes. Put your own bucket and ranges here.
+# A cluster in three zones on AWS, with arm64 pools that the autoscaler resizes.
+# Replace the buckets and the address ranges with your own. See docs/guides/production-on-aws.md.
 name: prod
 state: s3://example-clusters/state
 deletionProtection: true
@@ -13,7 +14,7 @@ cloudLabels: {team: platform}
 
 pools:
   - {name: control, role: control-plane, count: 3}
-  # One for each zone, so that the autoscaler can add a node where a pod's volume is.
+  # Each zone has its own pool, so that the autoscaler can add a node in the zone of a pod's volume.
   - {name: workers-a, count: 1, minCount: 1, maxCount: 4, arch: arm64, zones: [eu-west-1a]}
   - {name: workers-b, count: 1, minCount: 1, maxCount: 4, arch: arm64, zones: [eu-west-1b]}
   - {name: workers-c, count: 1, minCount: 1, maxCount: 4, arch: arm64, zones: [eu-west-1c]}

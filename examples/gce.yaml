@@ -1,4 +1,5 @@
-# Three zones on Google Compute Engine. Put your own project, buckets and ranges here.
+# A cluster in three zones on Google Compute Engine.
+# Replace the project, the buckets and the address ranges with your own. See docs/gce.md.
 name: prod
 state: gs://example-state/clusters
 deletionProtection: true

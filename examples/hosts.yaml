@@ -1,4 +1,5 @@
-# A highly available cluster on five machines reached by SSH. Put your own addresses here.
+# A highly available cluster on five machines that keelyard reaches over SSH.
+# Replace the addresses with your own. See docs/guides/production-on-hosts.md.
 name: prod
 deletionProtection: true
 

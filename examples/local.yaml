@@ -1,4 +1,5 @@
-# Four nodes on this machine, in three pools, with one firewall rule between them.
+# A cluster on your own machine, with four nodes in three pools and a firewall rule between two of the pools.
+# See docs/local.md.
 name: shop
 
 pools:

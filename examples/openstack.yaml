@@ -1,4 +1,6 @@
-# Put your own entry of clouds.yaml, bucket, flavors, image and ranges here.
+# A cluster on OpenStack.
+# Replace the clouds.yaml entry, the bucket, the flavors, the image and the address ranges with your own.
+# See docs/openstack.md.
 name: prod
 state: s3://example-clusters/state
 deletionProtection: true

@@ -21,7 +21,7 @@ spec:
         - name: redis
           # keelyard builds this image from a package, so it needs no registry.
           image: localhost/keelyard/redis:7
-          # It has no password. Only the policies keep strangers out.
+          # Redis has no password here. Only the NetworkPolicies keep other pods out.
           command: [redis-server, --dir, /data, --appendonly, "yes", --appendfsync, always, --protected-mode, "no"]
           ports: [{name: redis, containerPort: 6379}]
           readinessProbe: {tcpSocket: {port: redis}, periodSeconds: 2}

@@ -27,7 +27,7 @@ spec:
       labels: {app: web}
     spec:
       securityContext: {runAsUser: 65534, runAsGroup: 65534}
-      # BusyBox's httpd ignores SIGTERM, so it serves for this long while the ingress turns away from it.
+      # BusyBox's httpd ignores SIGTERM, so it keeps serving for this long while the ingress stops routing to it.
       terminationGracePeriodSeconds: 3
       containers:
         - name: web
@@ -38,7 +38,7 @@ spec:
           volumeMounts: [{name: page, mountPath: /www/cgi-bin}]
       volumes:
         - name: page
-          configMap: {name: web, defaultMode: 365}    # 0555, so that the script can run.
+          configMap: {name: web, defaultMode: 365}    # Mode 0555 makes the script executable.
 ---
 apiVersion: v1
 kind: Service

@@ -1,4 +1,4 @@
-//! A real cluster on the machines that the AWS provider creates. docs/aws.md says which parts are emulated.
+//! A real cluster on the machines that the AWS provider creates. docs/support.md says which parts are emulated.
 #![allow(clippy::unwrap_used)]
 
 mod at_rest;

@@ -1,4 +1,4 @@
-//! A real cluster on the machines that the GCE provider creates. docs/gce.md says which parts are emulated.
+//! A real cluster on the machines that the GCE provider creates. docs/support.md says which parts are emulated.
 #![allow(clippy::unwrap_used)]
 
 mod concealment;
