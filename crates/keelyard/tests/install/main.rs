@@ -36,6 +36,7 @@ fn the_package_brings_up_a_cluster_and_the_archive_holds_the_same() {
             "man/man1/keelyard.1.gz",
             "man/man1/keelyard-apply.1.gz",
             "doc/keelyard/LICENSE",
+            "doc/keelyard/docs/guides/troubleshooting.md",
         ] {
             assert!(prefix.path.join("share").join(file).metadata().is_ok_and(|file| file.len() > 100), "no {file}");
         }
