@@ -1,6 +1,8 @@
 //! The command line. Doc comments here are the text of `--help`.
 
 mod examples;
+#[cfg(test)]
+mod reference;
 mod suggestions;
 
 use std::path::PathBuf;
@@ -512,29 +514,4 @@ pub enum BundleCommand {
 
 fn provider() -> impl TypedValueParser<Value = ProviderKind> {
     PossibleValuesParser::new(ProviderKind::ALL.iter().map(|kind| kind.as_str())).try_map(|name| name.parse())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn assert_documented(command: &clap::Command, path: &str, reference: &str) {
-        if !command.has_subcommands() {
-            assert!(reference.contains(&format!("`{}", path.trim())), "docs/commands.md lacks `{path}`");
-        }
-        for argument in command.get_arguments() {
-            assert!(argument.get_help().is_some(), "{path} {argument} has no help");
-            let flag = argument.get_long().map(|flag| format!("--{flag}")).unwrap_or_default();
-            assert!(reference.contains(&flag), "docs/commands.md lacks {flag}");
-        }
-        for inner in command.get_subcommands() {
-            assert_documented(inner, &format!("{path} {}", inner.get_name()), reference);
-        }
-    }
-
-    #[test]
-    fn every_command_and_flag_has_help_and_is_in_the_reference() {
-        Arguments::with_examples().debug_assert();
-        assert_documented(&Arguments::with_examples(), "", include_str!("../../../docs/commands.md"));
-    }
 }

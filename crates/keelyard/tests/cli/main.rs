@@ -9,6 +9,7 @@ mod explain;
 mod flags;
 mod google_login;
 mod log;
+mod manual;
 mod node;
 mod refusals;
 mod render;

@@ -1,0 +1,4 @@
+name: demo
+pools:
+  - {name: control, role: control-plane}
+  - {name: workers}
