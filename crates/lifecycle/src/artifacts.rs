@@ -52,7 +52,8 @@ pub fn node_binary(tools: &CommandContext, arch: Arch) -> Result<PathBuf> {
     if special.exists() {
         return Ok(special);
     }
-    if arch != Arch::NATIVE || !tools.node_binary.exists() {
+    let runs_on_node = arch == Arch::NATIVE && cfg!(target_os = "linux");
+    if !runs_on_node || !tools.node_binary.exists() {
         let directory = special.parent().unwrap_or(&special).display();
         refuse!("there is no keelyard-node for {arch} in {directory}; {}", node_binary_advice(arch));
     }

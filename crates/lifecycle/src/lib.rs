@@ -19,6 +19,7 @@ mod buckets;
 pub mod bundles;
 mod checks;
 mod cluster;
+mod compiled_in;
 mod credentials;
 mod delete;
 mod describe;
@@ -33,6 +34,8 @@ mod keys;
 mod listing;
 mod live;
 mod load;
+#[cfg(not(target_os = "linux"))]
+mod local;
 mod local_file;
 mod maintenance;
 pub mod observe;
@@ -65,6 +68,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use keelyard_bundle::{Cache, Progress};
+#[cfg(target_os = "linux")]
+use keelyard_local as local;
 
 pub use access::KubeconfigUser;
 pub use adopt::{AdoptOutcome, BackupKeyChoice, adopt};

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use keelyard_engine::{Action, Change, DamagedDocument, LockHolder};
-use keelyard_local::LocalCluster;
 use keelyard_spec::{Location, ProviderKind, Version};
 use serde::Serialize;
 
+use crate::local::LocalCluster;
 use crate::record::ClusterRecord;
-use crate::{CommandContext, PlanSummary, load, refuse};
+use crate::{PlanSummary, CommandContext, load, refuse};
 
 /// One line of [`list`].
 #[derive(Clone, Debug, Serialize)]

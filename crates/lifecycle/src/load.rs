@@ -9,7 +9,7 @@ use keelyard_spec::{Location, Parsed, Report, SourceFile, Spans, Spec, SpecConte
 use crate::downloads::{self, Downloader, LockFile, PinSelection, PinUpdate};
 use crate::files::SpecFiles;
 use crate::record::ClusterRecord;
-use crate::{buckets, images, refuse};
+use crate::{buckets, compiled_in, images, local, refuse};
 
 /// What a spec is read for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,6 +125,9 @@ async fn load_with(
     )?;
     let Parsed { mut spec, spans, mut report } = parsed;
     update.check_names(&spec, &mut report);
+    if purpose != LoadPurpose::Describe {
+        compiled_in::check(&spec, &spans, &mut report);
+    }
     let mut lock = LockFile::beside(file, context, &spec.name);
     let mut resolved = downloads::resolve(&mut spec, &spans, Some(&mut lock), update, downloader, &mut report).await;
     resolved.inputs.missing_secrets = purpose.missing_secrets();
@@ -144,6 +147,9 @@ pub async fn load_stored(
     let mut spec = record.spec_for_repairs();
     let spans = Spans::none();
     let mut report = Report::new();
+    if purpose != LoadPurpose::Describe {
+        compiled_in::check(&spec, &spans, &mut report);
+    }
     let mut resolved =
         downloads::resolve(&mut spec, &spans, None, PinSelection::Nothing, downloader, &mut report).await;
     resolved.inputs.missing_secrets = purpose.missing_secrets();
@@ -195,7 +201,7 @@ fn check_mounts(spec: &Spec, spans: &Spans, report: &mut Report) {
     // The spec's parser leaves an empty path in place of one that it has rejected.
     for (index, mount) in spec.mounts().iter().enumerate().filter(|(_, mount)| mount.from.is_absolute()) {
         let field = format!("provider.local.mounts[{index}].from");
-        if let Err(error) = keelyard_local::require_shareable(&mount.from) {
+        if let Err(error) = local::require_shareable(&mount.from) {
             let fix = "name a directory of yours that exists, relative to the file that names it";
             report.error(format!("{error:#}")).field(spans, &field, "").fix(fix);
         } else if matches!(&spec.state, Location::Directory(state) if state.starts_with(&mount.from)) {

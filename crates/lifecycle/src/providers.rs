@@ -1,26 +1,36 @@
 //! The one place that picks a provider.
+#![cfg_attr(
+    not(all(feature = "aws", feature = "gce", feature = "openstack")),
+    allow(unused, reason = "the arms of the clouds that are left out would use it")
+)]
+#![allow(unreachable_patterns, reason = "the last arm of a match is for the providers that a build leaves out")]
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+#[cfg(feature = "aws")]
 use keelyard_aws::Aws;
 use keelyard_bundle::Cache;
 use keelyard_cloud::{Cloud, CloudDriver, DesiredCloudState, OperatorPolicy, TerraformExport};
 use keelyard_engine::ClusterState;
+#[cfg(feature = "gce")]
 use keelyard_gce::Gce;
 use keelyard_hosts::Hosts;
+#[cfg(target_os = "linux")]
 use keelyard_local::Local;
+#[cfg(feature = "openstack")]
 use keelyard_openstack::Openstack;
 use keelyard_protocol::RuntimeChoice;
 use keelyard_provider::{Machine, MachineProvider, NodeEndpoint, NodePreload, ProviderConfig};
 use keelyard_spec::{DesiredNode, ProviderKind, Role, Spec};
 
-use crate::CommandContext;
+use crate::compiled_in::missing_provider;
 use crate::record::ClusterRecord;
+use crate::{CommandContext, local};
 
-/// Returns the spec's provider. A cloud can be surveyed only if it is given `desired_state`, its desired state.
+/// Returns the spec's provider. A cloud can be surveyed only if it is given its `desired_state`.
 pub fn pick(
     cache: &Cache,
     state: &ClusterState,
@@ -30,13 +40,18 @@ pub fn pick(
 ) -> Result<Box<dyn MachineProvider>> {
     let cluster = cluster(spec, record);
     Ok(match spec.provider.kind() {
+        #[cfg(target_os = "linux")]
         ProviderKind::Local => Box::new(Local::new(cluster, cache.clone())?),
         ProviderKind::Hosts => {
             Box::new(Hosts::new(cluster)?.with_addon_flows(&record.addon_flows).adopting(record.adopting))
         }
+        #[cfg(feature = "aws")]
         ProviderKind::Aws => Box::new(CloudDriver::<Aws>::new(cluster, state.clone(), desired_state)?),
+        #[cfg(feature = "gce")]
         ProviderKind::Gce => Box::new(CloudDriver::<Gce>::new(cluster, state.clone(), desired_state)?),
+        #[cfg(feature = "openstack")]
         ProviderKind::Openstack => Box::new(CloudDriver::<Openstack>::new(cluster, state.clone(), desired_state)?),
+        other => return Err(missing_provider(other)),
     })
 }
 
@@ -46,24 +61,34 @@ pub fn exporter(
     record: &ClusterRecord,
     desired_state: DesiredCloudState,
 ) -> Result<Box<dyn TerraformExport>> {
-    let (cluster, state, desired_state) = (cluster(spec, record), state.clone(), Some(desired_state));
+    let cluster = cluster(spec, record);
+    let state = state.clone();
+    let desired_state = Some(desired_state);
     Ok(match spec.provider.kind() {
+        #[cfg(feature = "aws")]
         ProviderKind::Aws => Box::new(CloudDriver::<Aws>::new(cluster, state, desired_state)?),
+        #[cfg(feature = "gce")]
         ProviderKind::Gce => Box::new(CloudDriver::<Gce>::new(cluster, state, desired_state)?),
+        #[cfg(feature = "openstack")]
         ProviderKind::Openstack => Box::new(CloudDriver::<Openstack>::new(cluster, state, desired_state)?),
         other @ (ProviderKind::Local | ProviderKind::Hosts) => anyhow::bail!("{other} is not a cloud provider"),
+        other => return Err(missing_provider(other)),
     })
 }
 
 /// Returns what `explain permissions` prints, without calling the cloud.
 pub fn operator_policy(spec: &Spec) -> Result<OperatorPolicy> {
     match spec.provider.kind() {
+        #[cfg(feature = "aws")]
         ProviderKind::Aws => Aws::operator_policy(spec),
+        #[cfg(feature = "gce")]
         ProviderKind::Gce => Gce::operator_policy(spec),
+        #[cfg(feature = "openstack")]
         ProviderKind::Openstack => Openstack::operator_policy(spec),
         other @ (ProviderKind::Local | ProviderKind::Hosts) => {
             anyhow::bail!("the provider {other} calls no cloud, so it needs no cloud permissions")
         }
+        other => Err(missing_provider(other)),
     }
 }
 
@@ -79,7 +104,7 @@ pub fn needs_node_root(spec: &Spec) -> bool {
 
 /// Warms the provider's caches, so that the first cluster starts as quickly as later ones.
 pub async fn prepare(tools: &CommandContext, spec: &Spec, contents: &[NodePreload]) -> Result<()> {
-    if needs_node_root(spec) { keelyard_local::prepare(&tools.cache, contents, tools.progress()).await } else { Ok(()) }
+    if needs_node_root(spec) { local::prepare(&tools.cache, contents, tools.progress()).await } else { Ok(()) }
 }
 
 /// Only a pre-existing host may have a container runtime of its own.
@@ -99,7 +124,8 @@ pub fn has_infrastructure(spec: &Spec) -> bool {
 /// known may have been a local one.
 pub fn backups_on_this_machine(spec: Option<&Spec>, name: &str, id: Option<&str>) -> Result<Option<PathBuf>> {
     let may_be_local = spec.is_none_or(|spec| spec.provider.kind() == ProviderKind::Local);
-    may_be_local.then(|| keelyard_local::backups_dir(name, id)).transpose()
+    let may_be_local = may_be_local && cfg!(target_os = "linux");
+    may_be_local.then(|| local::backups_dir(name, id)).transpose()
 }
 
 /// The control-plane hosts that a spec names, which can be reached without state. Other providers have none.

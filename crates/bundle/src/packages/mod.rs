@@ -77,8 +77,8 @@ pub fn artifacts(release: Release) -> Result<Vec<Artifact>> {
 /// Checks that this machine can build the packages, before anything is downloaded.
 pub fn check_machine(job: &Job) -> Result<()> {
     ensure!(
-        Arch::NATIVE == Arch::Amd64,
-        "source packages is built on amd64 machines only: use source upstream, or `keelyard bundle import`"
+        Arch::NATIVE == Arch::Amd64 && cfg!(target_os = "linux"),
+        "source packages is built on amd64 machines with Linux only: use source upstream, or `keelyard bundle import`"
     );
     root::check(job)
 }

@@ -91,6 +91,8 @@ fn install(job: &Job, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Res
     let unfinished = tempfile::Builder::new().prefix(UNFINISHED_PREFIX).tempdir_in(&directory)?;
     fs_err::set_permissions(unfinished.path(), Permissions::from_mode(0o755))?;
     fill(unfinished.path())?;
+    // Other systems can import a root in order to export it again, but boot no node from it.
+    #[cfg(target_os = "linux")]
     rustix::fs::syncfs(fs_err::File::open(&directory)?.file()).context("cannot write the Debian root to disk")?;
     fs_err::rename(unfinished.path(), &path)?;
     Ok(path)

@@ -40,8 +40,8 @@ impl StateStore {
 
     /// Opens a bucket, without sending a request yet. A holder whose lock was broken is kept from writing only if it
     /// writes through the store that it took the lock from, or a clone of that store.
-    pub fn in_bucket(bucket: impl StateBucket + 'static) -> Result<Self> {
-        Ok(Self { backend: Arc::new(BucketBackend::new(Box::new(bucket))?), passphrase: None, listener: None })
+    pub fn in_bucket(bucket: Box<dyn StateBucket>) -> Result<Self> {
+        Ok(Self { backend: Arc::new(BucketBackend::new(bucket)?), passphrase: None, listener: None })
     }
 
     /// Sets the passphrase of secret documents.

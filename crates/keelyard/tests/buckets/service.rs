@@ -67,7 +67,7 @@ impl Service {
 
     /// A new client of the bucket, as another keelyard process would have.
     pub fn store(&self) -> StateStore {
-        StateStore::in_bucket(Direct { url: self.url(), origin: self.origin().into() }).unwrap()
+        StateStore::in_bucket(Box::new(Direct { url: self.url(), origin: self.origin().into() })).unwrap()
     }
 
     pub fn environment(&self) -> Vec<(String, String)> {

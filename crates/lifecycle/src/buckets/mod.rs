@@ -1,7 +1,14 @@
 //! Reaches the buckets that hold state, with the credentials and settings of each cloud's own tools.
+#![cfg_attr(
+    not(any(feature = "aws", feature = "gce")),
+    allow(unused, reason = "only the clouds that are left out would use it")
+)]
 
+#[cfg(feature = "gce")]
 mod gcs;
+#[cfg(any(feature = "aws", feature = "gce"))]
 mod log;
+#[cfg(feature = "aws")]
 mod s3;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,9 +18,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use keelyard_engine::{StateBucket, StateStore};
 use keelyard_spec::Location;
-use object_store::{ClientOptions, ObjectStore, RetryConfig};
+use object_store::ObjectStore;
+#[cfg(any(feature = "aws", feature = "gce"))]
+use object_store::{ClientOptions, RetryConfig};
 
+#[cfg(feature = "gce")]
 use self::gcs::Gcs;
+#[cfg(feature = "aws")]
 use self::s3::S3;
 
 static WARNING_SINK: OnceLock<fn(&str)> = OnceLock::new();
@@ -47,28 +58,39 @@ fn store_at(location: &Location) -> Result<StateStore> {
     }
     let store = match location {
         Location::Directory(directory) => return StateStore::open(directory),
-        Location::S3 { bucket, .. } => StateStore::in_bucket(S3 { url: url.clone(), name: bucket.clone() })?,
-        Location::Gs { bucket, .. } => StateStore::in_bucket(Gcs { url: url.clone(), name: bucket.clone() })?,
+        in_bucket => StateStore::in_bucket(bucket_of(in_bucket)?)?,
     };
     Ok(open.entry(url).or_insert(store).clone())
 }
 
 /// A client for the whole bucket that `location` is in.
 pub async fn connect(location: &Location) -> Result<Arc<dyn ObjectStore>> {
+    bucket_of(location)?.connect().await
+}
+
+fn bucket_of(location: &Location) -> Result<Box<dyn StateBucket>> {
     let url = location.to_string();
     match location {
         Location::Directory(_) => anyhow::bail!("{url} is in no bucket"),
-        Location::S3 { bucket, .. } => S3 { url, name: bucket.clone() }.connect().await,
-        Location::Gs { bucket, .. } => Gcs { url, name: bucket.clone() }.connect().await,
+        #[cfg(feature = "aws")]
+        Location::S3 { bucket, .. } => Ok(Box::new(S3 { url, name: bucket.clone() })),
+        #[cfg(not(feature = "aws"))]
+        Location::S3 { .. } => Err(crate::compiled_in::missing_bucket(&url, keelyard_spec::ProviderKind::Aws)),
+        #[cfg(feature = "gce")]
+        Location::Gs { bucket, .. } => Ok(Box::new(Gcs { url, name: bucket.clone() })),
+        #[cfg(not(feature = "gce"))]
+        Location::Gs { .. } => Err(crate::compiled_in::missing_bucket(&url, keelyard_spec::ProviderKind::Gce)),
     }
 }
 
 /// Cloud Storage accepts one write per second to an object, so the retries must span several seconds.
+#[cfg(any(feature = "aws", feature = "gce"))]
 fn retries() -> RetryConfig {
     RetryConfig { max_retries: 10, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() }
 }
 
 /// The client options for an endpoint that the user chose, which may be plain HTTP. `setting` names where it came from.
+#[cfg(any(feature = "aws", feature = "gce"))]
 fn options_for(endpoint: &str, setting: &str) -> Result<(url::Url, ClientOptions)> {
     let url = url::Url::parse(endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
     let url = url.with_context(|| format!("`{endpoint}` is not an HTTP URL; correct {setting}"))?;

@@ -60,6 +60,9 @@ async fn locate(renderer: Renderer, spec: &Spec, downloader: &Downloader, may_do
     if let Some(path) = on_path(renderer.name()) {
         return Ok(path);
     }
+    if cfg!(not(target_os = "linux")) {
+        bail!("bundles hold only programs for Linux");
+    }
     let cache = downloader.cache()?;
     match cache.cached_renderer(renderer, &spec.kubernetes) {
         Some(blob) => Ok(blob.path),

@@ -1,9 +1,19 @@
 //! Calls a cloud's APIs with the instance's own identity.
 
+#[cfg(feature = "clouds")]
 pub mod aws;
 pub mod http;
 
 use std::collections::BTreeMap;
+
+/// The error for what only the cargo feature `clouds` can do. keelyard refuses such a spec before it gets to a node.
+#[cfg(not(feature = "clouds"))]
+pub fn not_compiled_in(subject: &str) -> anyhow::Error {
+    anyhow::anyhow!(
+        "{subject} needs a keelyard-node with the clouds, and this one was built without them; \
+         run `keelyard apply` with keelyard from its .deb, its tar archive or `cargo install`"
+    )
+}
 
 /// Environment variables, which may override the endpoints of a cloud's services.
 #[derive(Clone, Default)]

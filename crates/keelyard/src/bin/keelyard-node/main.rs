@@ -2,6 +2,9 @@
 //!
 //! This binary only parses arguments. Start at `run`, which calls each command's code in the crate `keelyard-node`.
 
+#[cfg(not(target_os = "linux"))]
+compile_error!("keelyard-node runs only on Linux; add `--bin keelyard` to build keelyard alone");
+
 mod agent;
 mod arguments;
 mod credential_provider;

@@ -2,8 +2,11 @@
 //!
 //! Nodes hold only the public key. They can take a backup and verify its checksum, but cannot read one.
 
+#[cfg_attr(not(feature = "clouds"), path = "no_bucket.rs")]
 mod bucket;
+#[cfg(feature = "clouds")]
 mod environment;
+#[cfg(feature = "clouds")]
 mod s3_region;
 mod schedule;
 mod store;

@@ -3,7 +3,14 @@
 //! kubelet runs it before a pull, with a `CredentialProviderRequest` on standard input, and caches its response.
 
 pub mod artifact_registry;
+#[cfg(feature = "clouds")]
 pub mod ecr;
+#[cfg(not(feature = "clouds"))]
+pub mod ecr {
+    pub async fn login(_registry: &str, _: &super::Environment) -> anyhow::Result<super::Login> {
+        Err(crate::cloud::not_compiled_in("Amazon ECR"))
+    }
+}
 
 use std::time::Duration;
 
