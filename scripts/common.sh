@@ -95,3 +95,21 @@ HOST_PACKAGES=(
     runc=runc slirp4netns=slirp4netns nft=nftables ip=iproute2
     mmdebstrap=mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
 )
+
+# The commit of the first release. Its clusters must keep working, and its build is what scripts/build-cost compares with.
+RELEASED_COMMIT=cfd8323
+
+# Puts the first release's source into an existing folder.
+extract_release() {
+    install_missing git=git
+    as_builder git cat-file -e "$RELEASED_COMMIT^{commit}" ||
+        die "this clone lacks commit $RELEASED_COMMIT; run: git fetch --unshallow"
+    as_builder git archive "$RELEASED_COMMIT" | as_builder tar --extract --directory "$1"
+}
+
+# The quickstart's build, without the clouds. It takes further arguments of `cargo build`, which must choose the programs.
+# Both packages are always named, so that every call enables the same features and reuses what an earlier one built.
+build_without_clouds() {
+    as_builder env CARGO_INCREMENTAL=0 cargo build --locked --package keelyard --package keelyard-bundle \
+        --no-default-features --features keelyard/cli "$@"
+}

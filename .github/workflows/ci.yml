@@ -39,18 +39,18 @@ jobs:
       - name: Run the quickstart
         run: scripts/quickstart
       - name: Verify the cluster
-        run: sudo target/release/keelyard verify --name demo
+        run: sudo target/debug/keelyard verify --name demo
       - name: Delete the cluster
-        run: sudo target/release/keelyard delete --yes --name demo
+        run: sudo target/debug/keelyard delete --yes --name demo
       # On arm64 the quickstart has already used source upstream.
       - name: Start and verify the newest Kubernetes from its official images
         if: matrix.arch == 'amd64'
         run: |
-          echo '{name: demo, kubernetes: {source: upstream}}' | sudo target/release/keelyard apply --yes --file -
-          sudo target/release/keelyard verify --name demo
+          echo '{name: demo, kubernetes: {source: upstream}}' | sudo target/debug/keelyard apply --yes --file -
+          sudo target/debug/keelyard verify --name demo
       - name: Collect the cluster's logs
         if: failure()
-        run: sudo target/release/keelyard diagnose --name demo --out diagnose.tar.gz
+        run: sudo target/debug/keelyard diagnose --name demo --out diagnose.tar.gz
       - uses: actions/upload-artifact@v4
         if: failure()
         with:
@@ -97,3 +97,21 @@ jobs:
       # The command line's suites and the slow tests use source packages, which exists only for amd64.
       - name: Run the libraries' tests
         run: cargo test --locked --workspace --exclude keelyard --no-fail-fast
+
+  macos:
+    name: Build on macOS
+    runs-on: macos-15
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Install Rust
+        run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - name: Build keelyard
+        run: cargo build --locked --package keelyard --bin keelyard
+      - name: Check a spec of each cloud
+        run: |
+          for cloud in aws gce openstack; do
+            target/debug/keelyard check --file "examples/$cloud.yaml"
+          done

@@ -18,7 +18,7 @@ use crate::terminal::{self, TerminalObserver, shell_quote};
 pub fn tools(common: &CommonOptions) -> Result<CommandContext> {
     Ok(CommandContext {
         cache: Cache::open(Cache::default_dir().map_err(refusal)?)?,
-        node_binary: env::current_exe().context("cannot find keelyard's own file")?.with_file_name("keelyard-node"),
+        node_binary: own_binary().context("cannot find keelyard's own file")?.with_file_name("keelyard-node"),
         passphrase: passphrase()?,
         owner: sudo_user(),
         timeout: common.timeout.unwrap_or(CommandContext::DEFAULT_TIMEOUT),
@@ -94,9 +94,16 @@ pub fn invocation() -> String {
         }
     }
     let in_path = find_in_path("keelyard").and_then(|path| path.canonicalize().ok());
-    match env::current_exe() {
+    match own_binary() {
         Ok(binary) if in_path.as_ref() != Some(&binary) => args.push(shell_quote(&binary.to_string_lossy())),
         _ => args.push("keelyard".to_owned()),
     }
     args.join(" ")
+}
+
+/// The path of the running keelyard, with symlinks resolved.
+fn own_binary() -> std::io::Result<PathBuf> {
+    let path = env::current_exe()?;
+    // Linux has resolved them already. macOS gives the path that the program was started by.
+    if cfg!(target_os = "linux") { Ok(path) } else { path.canonicalize() }
 }

@@ -50,9 +50,16 @@ pub fn missing_provider(provider: ProviderKind) -> anyhow::Error {
 }
 
 /// The error for a bucket of a cloud that this build lacks.
-#[cfg(not(all(feature = "aws", feature = "gce")))]
 pub fn missing_bucket(url: &str, cloud: ProviderKind) -> anyhow::Error {
     Refused(format!("{}; {}", cause(url, cloud), fix(cloud))).into()
+}
+
+/// Keeps a cluster's nodes from getting a keelyard-node that cannot write their backups.
+pub fn require_backup_support(spec: &Spec) -> anyhow::Result<()> {
+    match cloud_of(&spec.backups.to) {
+        Some(cloud) if !has(cloud) => Err(missing_bucket(&spec.backups.to.to_string(), cloud)),
+        _ => Ok(()),
+    }
 }
 
 /// Reports the fields of a spec that this build cannot act on.

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::local::LocalCluster;
 use crate::record::ClusterRecord;
-use crate::{PlanSummary, CommandContext, load, refuse};
+use crate::{CommandContext, PlanSummary, load, refuse};
 
 /// One line of [`list`].
 #[derive(Clone, Debug, Serialize)]

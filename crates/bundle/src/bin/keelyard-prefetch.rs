@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::executor::block_on;
-use keelyard_bundle::{Cache, BundleRequest, NoProgress};
-use keelyard_spec::{Arch, ProviderKind, Source, release};
+use keelyard_bundle::{BundleRequest, Cache, NoProgress};
+use keelyard_spec::{Arch, BundleSource, ProviderKind, release};
 
 fn main() -> Result<()> {
-    let source = Source::default_for(ProviderKind::Local, Arch::NATIVE);
+    let source = BundleSource::default_for(ProviderKind::Local, Arch::NATIVE);
     let request = BundleRequest::new(source, release::newest(source), Arch::NATIVE);
     let cache = Cache::open(Cache::default_dir()?)?;
     let bundle = cache.fetch(&request, Arc::new(NoProgress));

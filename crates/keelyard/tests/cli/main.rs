@@ -20,3 +20,4 @@ mod sources;
 mod specs;
 mod suggestions;
 mod user_data;
+mod without_clouds;

@@ -33,7 +33,12 @@ impl Sandbox {
     }
 
     pub fn command(&self, args: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_keelyard"));
+        self.command_of(env!("CARGO_BIN_EXE_keelyard"), args)
+    }
+
+    /// Like [`Self::command`], for another build of keelyard.
+    pub fn command_of(&self, program: &str, args: &str) -> Command {
+        let mut command = Command::new(program);
         command.args(args.split_whitespace()).current_dir(self.0.path()).env_clear();
         // `PATH` is empty, so a command that wrongly accepts its input still cannot create a cluster.
         for (variable, directory) in [

@@ -123,6 +123,7 @@ impl<'a> LiveCluster<'a> {
     }
 
     async fn fetch_bundle(&self, nodes: &[&NodeRecord]) -> Result<()> {
+        crate::compiled_in::require_backup_support(&self.desired.spec)?;
         let fetch = || {
             let existing = nodes.iter().map(|node| node.place.node.clone());
             let all: Vec<_> = existing.chain(artifacts::sample_nodes(&self.desired.spec)).collect();
