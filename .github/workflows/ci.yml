@@ -51,7 +51,7 @@ jobs:
       - name: Collect the cluster's logs
         if: failure()
         run: sudo target/debug/keelyard diagnose --name demo --out diagnose.tar.gz
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: failure()
         with:
           name: diagnose-quickstart-${{ matrix.arch }}
@@ -77,7 +77,7 @@ jobs:
       - name: Make the clusters' logs readable
         if: failure()
         run: sudo find target/tmp -maxdepth 1 -name '*.tar.gz' -exec chmod a+r {} +
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: failure()
         with:
           name: diagnose-tests-amd64

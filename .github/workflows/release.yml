@@ -40,12 +40,12 @@ jobs:
         run: |
           apt-get install --yes --no-install-recommends ./target/dist/*.deb
           keelyard check --file examples/aws.yaml
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: nodes
           path: target/dist/keelyard-node-*
           if-no-files-found: error
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: linux-amd64
           path: |
@@ -65,7 +65,7 @@ jobs:
           persist-credentials: false
       - name: Build keelyard
         run: cargo build --locked --release --package keelyard --bin keelyard
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: nodes
           path: target/release
@@ -77,7 +77,7 @@ jobs:
           apt-get install --yes --no-install-recommends ./target/dist/*.deb
           keelyard check --file examples/aws.yaml
           keelyard-node --version
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: linux-arm64
           path: |
@@ -102,7 +102,7 @@ jobs:
         run: |
           cargo build --locked --release --package keelyard --bin keelyard
           target/release/keelyard check --file examples/aws.yaml
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: nodes
           path: target/release
@@ -114,7 +114,7 @@ jobs:
           ln -s ../lib/keelyard/keelyard "$name/bin/keelyard"
           cp -R README.md LICENSE docs examples "$name/share/doc/keelyard"
           tar --create --gzip --uid 0 --gid 0 --file "$name.tar.gz" "$name"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: macos-arm64
           path: keelyard-*.tar.gz
@@ -129,7 +129,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           merge-multiple: true
       - name: Create the release
