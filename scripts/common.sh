@@ -107,9 +107,13 @@ extract_release() {
     as_builder git archive "$RELEASED_COMMIT" | as_builder tar --extract --directory "$1"
 }
 
+# Makes rustc's allocator ask for huge pages. Where the kernel gives them only on request, that saves page faults.
+RUSTC_MALLOC_CONF=thp:always,metadata_thp:always
+
 # The quickstart's build, without the clouds. It takes further arguments of `cargo build`, which must choose the programs.
 # Both packages are always named, so that every call enables the same features and reuses what an earlier one built.
 build_without_clouds() {
-    as_builder env CARGO_INCREMENTAL=0 cargo build --locked --package keelyard --package keelyard-bundle \
+    as_builder env CARGO_INCREMENTAL=0 "MALLOC_CONF=$RUSTC_MALLOC_CONF" \
+        cargo build --locked --package keelyard --package keelyard-bundle \
         --no-default-features --features keelyard/cli "$@"
 }
