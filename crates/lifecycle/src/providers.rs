@@ -1,7 +1,7 @@
 //! The one place that picks a provider.
 #![cfg_attr(
-    not(all(feature = "aws", feature = "gce", feature = "openstack")),
-    allow(unused, reason = "the arms of the clouds that are left out would use it")
+    not(all(feature = "aws", feature = "gce", feature = "openstack", target_os = "linux")),
+    allow(unused, reason = "the arms of the providers that are left out would use it")
 )]
 #![allow(unreachable_patterns, reason = "the last arm of a match is for the providers that a build leaves out")]
 
