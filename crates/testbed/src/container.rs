@@ -33,6 +33,11 @@ impl Container {
         Self { id, directory, runc_state: slot.directory.join("runc") }
     }
 
+    /// The name of the cgroup that holds all its processes.
+    pub fn cgroup(&self) -> &str {
+        &self.id
+    }
+
     /// Runs a shell script as root, without SSH, and returns its output. It stops at the first command that fails.
     pub fn run(&self, script: &str) -> Result<String> {
         output(self.command(&["sh", "-ec", script]).stdin(Stdio::null()))

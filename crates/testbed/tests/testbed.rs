@@ -29,7 +29,7 @@ fn beds_are_sealed_from_each_other_and_leave_nothing() {
 #[test]
 #[ignore = "needs root, runc and the bundle"]
 fn stock_kubeadm_makes_a_cluster_whose_dns_answers() {
-    let timings = kubeadm::baseline(&bundle(release::newest(BundleSource::Packages)).unwrap(), 1, 2).unwrap();
+    let (_, timings) = kubeadm::baseline(&bundle(release::newest(BundleSource::Packages)).unwrap(), 1, 2).unwrap();
     println!("{timings:.1?}");
     assert!(
         [timings.booted, timings.initialised, timings.joined, timings.nodes_ready, timings.dns_answers].is_sorted()

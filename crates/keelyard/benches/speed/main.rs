@@ -1,9 +1,12 @@
 //! Times keelyard against stock kubeadm on the same binaries and images, in pairs of runs. It needs root.
 //!
-//! `cargo bench --bench speed -- [local|hosts|many|features|released|rollout]... [--runs N]`
+//! `cargo bench --bench speed -- [local|idle|hosts|many|features|released|rollout]... [--runs N]`
 
 mod cost;
+mod kubeadm_comparison;
 mod rollout;
+mod running;
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -32,6 +35,8 @@ struct Arguments {
 enum Scenario {
     /// 1 + 2 local nodes, from before they boot.
     Local,
+    /// The processor time and memory of 1 + 2 local nodes that have nothing to do. A pair takes four minutes.
+    Idle,
     /// 1 + 20 local nodes, against 1 + 2.
     Many,
     /// 3 + 2 running SSH hosts that have the bundle.
@@ -48,7 +53,7 @@ const WITHOUT_FEATURES: &str =
     "storage: {enabled: false}\nnetwork: {policies: false, loadBalancer: {enabled: false}}\n";
 
 /// The results of one pair of runs, by name.
-type Figures = Vec<(&'static str, f64)>;
+type Figures = Vec<(String, f64)>;
 
 /// A cluster's first apply, its second, and its delete.
 struct Lifecycle {
@@ -87,13 +92,13 @@ fn main() -> Result<()> {
 }
 
 fn print_table(title: &str, pairs: &[Figures]) {
-    println!("\n{title:<40} {:>8} {:>8} {:>8}", "median", "least", "most");
+    println!("\n{title:<48} {:>8} {:>8} {:>8}", "median", "least", "most");
     for (row, (name, _)) in pairs[0].iter().enumerate() {
         let mut values: Vec<_> = pairs.iter().map(|figures| figures[row].1).collect();
         values.sort_by(f64::total_cmp);
         let last = values.len() - 1;
         let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
-        println!("{name:<40} {median:>8.2} {:>8.2} {:>8.2}", values[0], values[last]);
+        println!("{name:<48} {median:>8.2} {:>8.2} {:>8.2}", values[0], values[last]);
     }
 }
 
@@ -101,6 +106,7 @@ impl Scenario {
     fn title(self) -> &'static str {
         match self {
             Self::Local => "local, 1 + 2 nodes",
+            Self::Idle => "local, 1 + 2 idle nodes",
             Self::Many => "local, 1 + 20 nodes",
             Self::Hosts => "hosts, 3 + 2 nodes",
             Self::Features => "local, with and without features",
@@ -111,70 +117,66 @@ impl Scenario {
 
     /// The two take turns to go first, so that neither always finds the machine warm.
     fn pair(self, bundle: &Bundle, baseline_first: bool) -> Result<Figures> {
-        if self == Self::Rollout {
-            return rollout::pair(bundle, baseline_first);
-        }
-        let earlier = baseline_first.then(|| self.baseline(bundle)).transpose()?;
-        let lifecycle = match self {
-            Self::Local | Self::Features | Self::Released => Lifecycle::local(bundle, 2, Watched::Keelyard)?,
-            Self::Rollout => unreachable!("it times upgrades, and no start"),
-            Self::Many => Lifecycle::local(bundle, 20, Watched::Keelyard)?,
-            Self::Hosts => {
-                let bed = hosts_with(bundle, 5)?;
-                Lifecycle::on(&bed, KEELYARD.as_ref(), bundle, &bed.spec(&[0, 1, 2], &[3, 4]), Watched::Keelyard)?
+        let local = |workers| Lifecycle::local(bundle, workers, Watched::Keelyard);
+        let seconds_of = |binary: &Path, nodes: &str| -> Result<f64> {
+            Ok(Lifecycle::of(binary, bundle, nodes, Watched::Keelyard)?.ready.seconds)
+        };
+        let against = |title: &str, own: &dyn Fn() -> Result<Lifecycle>, baseline: &dyn Fn() -> Result<f64>| {
+            start_against(title, baseline_first, own, baseline)
+        };
+        match self {
+            Self::Local => {
+                let (mut figures, lifecycle) = kubeadm_comparison::start(bundle, baseline_first)?;
+                figures.push(("bare etcd and API server (s)".to_owned(), floor(bundle)?));
+                figures.extend(lifecycle.figures());
+                Ok(figures)
             }
-        };
-        let baseline = match earlier {
-            Some(seconds) => seconds,
-            None => self.baseline(bundle)?,
-        };
-        let ready = lifecycle.ready.seconds;
-        let mut figures = vec![("keelyard to Ready (s)", ready)];
-        figures.extend(match self {
+            Self::Idle => kubeadm_comparison::idle(bundle),
             Self::Many => {
-                [("1 + 2 nodes to Ready (s)", baseline), ("time per node, ratio", (ready / 21.0) / (baseline / 3.0))]
+                let mut figures = against("1 + 2 nodes", &|| local(20), &|| Ok(local(2)?.ready.seconds))?;
+                let (_, ratio) = figures[2];
+                figures[2] = ("time per node, ratio".to_owned(), ratio * 3.0 / 21.0);
+                Ok(figures)
             }
-            Self::Features => [("without them to Ready (s)", baseline), ("with / without", ready / baseline)],
-            Self::Released => [("the release to Ready (s)", baseline), ("keelyard / the release", ready / baseline)],
-            Self::Rollout => unreachable!("it times upgrades, and no start"),
-            Self::Local | Self::Hosts => [("kubeadm to Ready (s)", baseline), ("keelyard / kubeadm", ready / baseline)],
-        });
-        if self == Self::Local {
-            let floor = floor(bundle)?;
-            figures.extend([("bare etcd and API server (s)", floor), ("that / kubeadm", floor / baseline)]);
-        }
-        figures.extend([
-            ("apply with nothing to do (s)", lifecycle.no_op.seconds),
-            ("that / the first apply", lifecycle.no_op.seconds / ready),
-            ("delete (s)", lifecycle.delete.seconds),
-            ("that / the first apply", lifecycle.delete.seconds / ready),
-            ("keelyard's peak memory (MB)", lifecycle.peak_mb()),
-        ]);
-        if let Some(count) = lifecycle.round_trips {
-            figures.push(("round trips to a host with nothing to do", count as f64));
-        }
-        Ok(figures)
-    }
-
-    /// The seconds that keelyard's are compared with.
-    fn baseline(self, bundle: &Bundle) -> Result<f64> {
-        Ok(match self {
-            Self::Local => kubeadm::baseline(bundle, 1, 2)?.dns_answers.as_secs_f64(),
-            Self::Rollout => unreachable!("it times upgrades, and no start"),
-            Self::Many => Lifecycle::local(bundle, 2, Watched::Keelyard)?.ready.seconds,
+            Self::Hosts => {
+                let kubeadm = || {
+                    let (_, timings) = kubeadm::baseline(bundle, 3, 2)?;
+                    Ok((timings.dns_answers - timings.booted).as_secs_f64())
+                };
+                against("kubeadm", &|| Lifecycle::on_hosts(bundle), &kubeadm)
+            }
             Self::Features => {
                 let nodes = local_nodes(2) + WITHOUT_FEATURES;
-                Lifecycle::of(KEELYARD.as_ref(), bundle, &nodes, Watched::Keelyard)?.ready.seconds
+                against("without them", &|| local(2), &|| seconds_of(KEELYARD.as_ref(), &nodes))
             }
             Self::Released => {
-                Lifecycle::of(&released_binary()?, bundle, &local_nodes(2), Watched::Keelyard)?.ready.seconds
+                against("the release", &|| local(2), &|| seconds_of(&released_binary()?, &local_nodes(2)))
             }
-            Self::Hosts => {
-                let timings = kubeadm::baseline(bundle, 3, 2)?;
-                (timings.dns_answers - timings.booted).as_secs_f64()
-            }
-        })
+            Self::Rollout => rollout::pair(bundle, baseline_first),
+        }
     }
+}
+
+/// Compares keelyard's time to Ready with the seconds that `baseline` returns.
+fn start_against(
+    title: &str,
+    baseline_first: bool,
+    own: &dyn Fn() -> Result<Lifecycle>,
+    baseline: &dyn Fn() -> Result<f64>,
+) -> Result<Figures> {
+    let earlier = baseline_first.then(baseline).transpose()?;
+    let lifecycle = own()?;
+    let baseline_seconds = match earlier {
+        Some(seconds) => seconds,
+        None => baseline()?,
+    };
+    let mut figures = vec![
+        ("keelyard to Ready (s)".to_owned(), lifecycle.ready.seconds),
+        (format!("{title} to Ready (s)"), baseline_seconds),
+        (format!("keelyard / {title}"), lifecycle.ready.seconds / baseline_seconds),
+    ];
+    figures.extend(lifecycle.figures());
+    Ok(figures)
 }
 
 impl Lifecycle {
@@ -183,16 +185,28 @@ impl Lifecycle {
     }
 
     fn of(binary: &Path, bundle: &Bundle, nodes: &str, watched: Watched) -> Result<Self> {
-        Self::on(&[], binary, bundle, nodes, watched)
+        Self::on(&[], binary, bundle, nodes, watched, &mut |_, _| Ok(()))
     }
 
-    /// `hosts` are those that `nodes` names, if any.
-    fn on(hosts: &[Host], binary: &Path, bundle: &Bundle, nodes: &str, watched: Watched) -> Result<Self> {
+    fn on_hosts(bundle: &Bundle) -> Result<Self> {
+        let hosts = hosts_with(bundle, 5)?;
+        let nodes = hosts.spec(&[0, 1, 2], &[3, 4]);
+        Self::on(&hosts, KEELYARD.as_ref(), bundle, &nodes, Watched::Keelyard, &mut |_, _| Ok(()))
+    }
+
+    /// `hosts` are those that `nodes` names, if any. `when_ready` gets the spec's directory after the first apply.
+    fn on(
+        hosts: &[Host],
+        binary: &Path,
+        bundle: &Bundle,
+        nodes: &str,
+        watched: Watched,
+        when_ready: &mut dyn FnMut(&Path, &Cost) -> Result<()>,
+    ) -> Result<Self> {
         let directory = tempfile::tempdir()?;
-        let id = std::process::id();
+        let name = cluster_name();
         let version = bundle.version;
-        let spec =
-            format!("name: speed-{id}\nstate: state\nkubernetes: {{source: packages, version: {version}}}\n{nodes}");
+        let spec = format!("name: {name}\nstate: state\nkubernetes: {{source: packages, version: {version}}}\n{nodes}");
         fs_err::write(directory.path().join("cluster.yaml"), spec)?;
         ensure!(Command::new("sync").status()?.success(), "sync failed");
 
@@ -205,7 +219,10 @@ impl Lifecycle {
             let (applied, commands) = count_ssh_commands(hosts, || run("apply"))?;
             applied.map(|_| commands.into_iter().max())
         };
-        let applies = run("apply").and_then(|first| Ok((first, run("apply")?, count_round_trips()?)));
+        let applies = run("apply").and_then(|first| {
+            when_ready(directory.path(), &first)?;
+            Ok((first, run("apply")?, count_round_trips()?))
+        });
         let delete = run("delete");
         if delete.is_err() {
             eprintln!("a cluster may be left: run `keelyard delete` in {}", directory.keep().display());
@@ -214,9 +231,28 @@ impl Lifecycle {
         Ok(Self { ready, no_op, delete: delete?, round_trips })
     }
 
+    /// The figures of the later commands.
+    fn figures(&self) -> Figures {
+        let mut figures = vec![
+            ("apply with nothing to do (s)", self.no_op.seconds),
+            ("that / the first apply", self.no_op.seconds / self.ready.seconds),
+            ("delete (s)", self.delete.seconds),
+            ("that / the first apply", self.delete.seconds / self.ready.seconds),
+            ("keelyard's peak memory (MB)", self.peak_mb()),
+        ];
+        if let Some(count) = self.round_trips {
+            figures.push(("round trips to a host with nothing to do", count as f64));
+        }
+        figures.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+
     fn peak_mb(&self) -> f64 {
         self.ready.peak_mb.max(self.no_op.peak_mb).max(self.delete.peak_mb)
     }
+}
+
+fn cluster_name() -> String {
+    format!("speed-{}", std::process::id())
 }
 
 fn local_nodes(workers: u32) -> String {

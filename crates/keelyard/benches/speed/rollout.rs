@@ -31,14 +31,15 @@ pub fn pair(bundle: &Bundle, baseline_first: bool) -> Result<Figures> {
     let earlier = baseline_first.then(one_at_a_time).transpose()?;
     let batched = in_new_cluster(bundle, "{maxUnavailable: 25%}")?;
     let serial = earlier.map_or_else(one_at_a_time, Ok)?;
-    Ok(vec![
+    let figures = [
         ("the workers at 25% (s)", batched.workers),
         ("the workers one at a time (s)", serial.workers),
         ("25% / one at a time", batched.workers / serial.workers),
         ("the whole apply at 25% (s)", batched.whole),
         ("the whole apply one at a time (s)", serial.whole),
         ("25% / one at a time, of the whole", batched.whole / serial.whole),
-    ])
+    ];
+    Ok(figures.map(|(name, value)| (name.to_owned(), value)).into())
 }
 
 fn in_new_cluster(bundle: &Bundle, rollout: &str) -> Result<Upgrade> {

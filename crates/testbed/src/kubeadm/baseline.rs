@@ -20,8 +20,8 @@ pub struct Timings {
     pub dns_answers: Duration,
 }
 
-/// Creates a cluster on a bed of its own, times that, and removes it.
-pub fn baseline(bundle: &Bundle, control_plane: usize, workers: usize) -> Result<Timings> {
+/// Creates a cluster on hosts of its own, and times that. The cluster runs until the hosts are dropped.
+pub fn baseline(bundle: &Bundle, control_plane: usize, workers: usize) -> Result<(Testbed, Timings)> {
     let bed = Testbed::with(&vec![HostSetup { containerd: true, ..HostSetup::default() }; control_plane + workers])?;
     let cluster = Cluster::new(&bed, bundle, control_plane)?;
     cluster.install()?;
@@ -44,5 +44,6 @@ pub fn baseline(bundle: &Bundle, control_plane: usize, workers: usize) -> Result
     let lookup = "busybox timeout 0.5 busybox nslookup -type=a kubernetes.default.svc.cluster.local 10.96.0.10";
     let wait = format!("timeout 180 sh -c 'until {lookup} 2>&1 | grep -q \" 10.96.0.1$\"; do sleep 0.2; done'");
     in_parallel(&bed, |host| host.run(&wait).map(drop).context("cluster DNS does not answer"))?;
-    Ok(Timings { booted, initialised, joined, nodes_ready, dns_answers: start.elapsed() })
+    let timings = Timings { booted, initialised, joined, nodes_ready, dns_answers: start.elapsed() };
+    Ok((bed, timings))
 }
