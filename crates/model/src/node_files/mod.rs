@@ -72,16 +72,21 @@ pub struct MachineTraits {
     /// Without `CAP_SYS_RESOURCE`, nothing may lower its OOM score or raise a limit.
     pub lacks_sys_resource: bool,
     pub lacks_hugetlb: bool,
+    /// Whether the node's kubelet already runs with [`GC_PERCENT_IN_CONTAINERS`].
+    #[serde(default)]
+    pub has_gc_percent: bool,
 }
 
-/// `GOGC` for components on nodes that are containers. Such nodes share their processors and hold small heaps, on which
-/// Go's default spends a tenth of a cluster's start.
+/// The `GOGC` of kube-proxy on nodes that are containers. The first release gave it to every component there.
 pub const GC_PERCENT_IN_CONTAINERS: &str = "300";
 
 impl MachineTraits {
-    /// Kubernetes' components get this as `GOGC`.
+    /// The `GOGC` of the control plane, kubelet and containerd.
+    ///
+    /// New nodes keep Go's default, since a higher value costs three idle nodes about 300 MB. A node that has one keeps
+    /// it, because a change would restart those components.
     pub fn gc_percent(&self) -> Option<&'static str> {
-        self.in_container.then_some(GC_PERCENT_IN_CONTAINERS)
+        self.has_gc_percent.then_some(GC_PERCENT_IN_CONTAINERS)
     }
 
     /// Inside a container on cgroup v1, systemd does not see the hierarchy that kubelet needs.

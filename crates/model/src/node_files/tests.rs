@@ -154,3 +154,12 @@ fn feature_gates_reach_every_component_but_etcd_and_a_flag_overrides_them_by_nam
     let config = kubelet_config(&node, &MachineTraits::default(), "unix:///s", "/r");
     assert_eq!(config["featureGates"], serde_json::json!({"A": true, "B": true}));
 }
+
+#[test]
+fn only_a_node_that_has_gogc_keeps_it() {
+    let unit = |has_gc_percent| {
+        units::kubelet(&node(""), &MachineTraits { in_container: true, has_gc_percent, ..MachineTraits::default() })
+    };
+    assert!(unit(true).contains("\nEnvironment=GOGC=300\n") && units::sets_gc_percent(&unit(true)));
+    assert!(!unit(false).contains("GOGC") && !units::sets_gc_percent(&unit(false)));
+}

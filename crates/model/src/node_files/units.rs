@@ -141,6 +141,11 @@ pub fn is_written_by_keelyard(text: &str) -> bool {
     text.starts_with("# Written by keelyard.")
 }
 
+/// Whether this unit file sets `GOGC`.
+pub fn sets_gc_percent(text: &str) -> bool {
+    is_written_by_keelyard(text) && text.lines().any(|line| line.starts_with("Environment=GOGC="))
+}
+
 fn go_settings(conditions: &MachineTraits) -> String {
     conditions.gc_percent().map(|percent| format!("Environment=GOGC={percent}\n")).unwrap_or_default()
 }

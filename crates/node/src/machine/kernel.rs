@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use keelyard_model::node_files::MachineTraits;
+use keelyard_model::node_files::{MachineTraits, units};
 use keelyard_spec::KUBELET_SYSCTLS;
 use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 
 use super::disk::Disk;
 use super::gate::{Gate, Permit};
 use super::journal::Journal;
-use super::{command, inotify, sysctl};
+use super::{command, inotify, sysctl, systemd};
 
 const CAP_SYS_RESOURCE: u32 = 24;
 
@@ -32,7 +32,9 @@ pub fn conditions() -> Result<MachineTraits> {
         Some(controllers) => controllers.contains("hugetlb"),
         None => Path::new("/sys/fs/cgroup/hugetlb").exists(),
     };
+    let kubelet_unit = std::fs::read_to_string(systemd::unit_path(units::KUBELET)).unwrap_or_default();
     Ok(MachineTraits {
+        has_gc_percent: units::sets_gc_percent(&kubelet_unit),
         in_container,
         cgroup_v1: controllers.is_none(),
         lacks_sys_resource: capabilities.is_some_and(|set| set & (1 << CAP_SYS_RESOURCE) == 0),
