@@ -27,6 +27,7 @@ mod diagnose;
 mod downloads;
 pub mod executor;
 mod files;
+mod first_pods;
 mod frozen_defaults;
 mod images;
 pub mod intent;

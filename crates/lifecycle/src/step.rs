@@ -183,6 +183,16 @@ pub enum Step {
     ApplySystemObjects,
     /// Applies the add-ons that wait for no pod.
     ApplyAddons,
+    /// Creates the objects that the first pods need, and lets these nodes' kubelets reach an API server that is not ready.
+    PrepareFirstPods {
+        nodes: Vec<String>,
+    },
+    /// Creates the first pods of kube-proxy, the node agent and CoreDNS, unless the controller-manager may be running.
+    CreateFirstPods {
+        nodes: Vec<String>,
+        /// The nodes that may run CoreDNS, in order of preference.
+        dns_on: Vec<String>,
+    },
     /// Applies the others: those with hooks to run, and those that depend on another.
     ApplyAddonsInOrder {
         /// A hook that uses the pod network starts once cluster DNS answers on these nodes.

@@ -39,6 +39,7 @@ fn a_cluster_from_apply_to_delete() {
     let creation = a_second_apply_at_the_same_time_is_refused(&cluster);
     cluster.assert_ready(&NODES);
     cluster.chapter("log", || log::shows_calls_and_holds_no_secret(&cluster, &creation));
+    cluster.chapter("first pods", || workloads::the_controllers_keep_the_first_pods(&cluster, &creation));
     cluster.chapter("second apply", || a_second_apply_changes_and_restarts_nothing(&cluster));
 
     cluster.chapter("sudo", || up_hands_the_cluster_to_the_user_behind_sudo(&cluster));

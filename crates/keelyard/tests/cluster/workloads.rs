@@ -11,6 +11,20 @@ use crate::harness::{Cluster, TOOLBOX, WEB_PORT, eventually, eventually_ok, http
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// `creation` is the log of the first `apply`. On a busy machine the controllers may come first, and the result must be
+/// the same.
+pub fn the_controllers_keep_the_first_pods(cluster: &Cluster, creation: &str) {
+    assert!(creation.contains("create the first pods"), "{creation}");
+    assert!(!creation.contains("so their controllers create them"), "{creation}");
+    let creator = if creation.contains("leaving the first pods") { "the controllers" } else { "keelyard" };
+    eprintln!("{creator} created the first pods");
+    assert_eq!(cluster.kubectl("get --namespace kube-system replicasets --output name").lines().count(), 1);
+    let deletions = "get --namespace kube-system events --field-selector reason=SuccessfulDelete --output name";
+    assert_eq!(cluster.kubectl(deletions), "");
+    // keelyard leaves the pods to the controllers if this check passes, so it must exist.
+    assert_eq!(cluster.kubectl("get --raw /readyz/poststarthook/rbac/bootstrap-roles"), "ok");
+}
+
 pub fn pods_services_and_kubectl_work(cluster: &Cluster) {
     let pods = cluster.start_web();
     let field = |pod: &Value, pointer| pod.pointer(pointer).unwrap().as_str().unwrap().to_owned();

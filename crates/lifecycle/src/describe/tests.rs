@@ -61,6 +61,8 @@ fn actions_keep_their_names() {
         (Step::ApplySystemObjects, "apply-system-objects"),
         (Step::ApplyAddons, "apply-addons"),
         (Step::ApplyAddonsInOrder { dns_on: Vec::new() }, "apply-addons-in-order"),
+        (Step::PrepareFirstPods { nodes: Vec::new() }, "prepare-first-pods"),
+        (Step::CreateFirstPods { nodes: Vec::new(), dns_on: Vec::new() }, "create-first-pods"),
         (Step::PruneAddons, "prune-addons"),
         (Step::CheckVolumes { node: name(), known: Vec::new() }, "check-volumes"),
         (Step::DeleteVolumes { node: name(), volumes: Vec::new() }, "delete-volumes"),

@@ -5,6 +5,7 @@ mod api;
 mod config_check;
 mod dns;
 mod eviction;
+mod first_pods;
 mod join;
 mod kubeadm_proxy;
 mod nodes;

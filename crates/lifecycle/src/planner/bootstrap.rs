@@ -4,6 +4,7 @@
 use anyhow::Result;
 use keelyard_engine::{Action, Change};
 use keelyard_protocol::{Phase, PhaseLayer, PhaseTrait};
+use keelyard_spec::{Cni, ProviderKind};
 
 use super::context::{PlanContext, names, owned_names};
 use super::schedule::Schedule;
@@ -38,13 +39,19 @@ pub fn create(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
         return Ok(());
     }
 
-    let mut objects = vec![
-        WaitCondition::Api.awaited(),
-        Step::Save(RecordChange::Initialized { node: first.name().to_owned() }),
-        // A DaemonSet that is created before the Nodes would count as rolled out on none.
-        Step::SyncNodeObjects { nodes: owned_names(cx.active.iter().copied()) },
-        Step::ApplyAddons,
-    ];
+    let nodes = owned_names(cx.active.iter().copied());
+    let creates_first_pods = can_create_first_pods(cx);
+    let mut objects =
+        vec![WaitCondition::Api.awaited(), Step::Save(RecordChange::Initialized { node: first.name().to_owned() })];
+    if creates_first_pods {
+        // kubelet creates its mirror pods once it has a Node, and they need their PriorityClass.
+        objects.push(Step::PrepareFirstPods { nodes: nodes.clone() });
+    }
+    // A DaemonSet that is created before the Nodes would count as rolled out on none.
+    objects.extend([Step::SyncNodeObjects { nodes: nodes.clone() }, Step::ApplyAddons]);
+    if creates_first_pods {
+        objects.push(Step::CreateFirstPods { nodes, dns_on: nodes_for_dns(cx) });
+    }
     let set_up = cx.active.iter().copied().filter(|node| !node.is_control_plane() || is_member(node));
     objects.extend(kubelets::mark_as_joined(cx, set_up));
     let mut sequences =
@@ -62,6 +69,32 @@ pub fn create(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
         schedule.run([Step::ReplaceLateMembers]);
     }
     ready::finish_run(cx, schedule)
+}
+
+/// Only a local cluster starts quickly enough for three seconds to matter. Its first pods must also do without the
+/// `kubernetes` Service, which does not exist yet, and CoreDNS can do that only if there is one API server.
+fn can_create_first_pods(cx: &PlanContext) -> bool {
+    let spec = cx.spec();
+    spec.provider.kind() == ProviderKind::Local
+        && cx.active_control_plane().count() == 1
+        && spec.network.cni == Cni::Builtin
+        && cx.desired.phases.covers_trait(PhaseTrait::NeededForPods)
+        && cx.desired.phases.covers(&[Phase::Addons])
+}
+
+/// The first pods bypass the scheduler, so CoreDNS gets only nodes without taints of the user's. Workers come first.
+fn nodes_for_dns(cx: &PlanContext) -> Vec<String> {
+    let spec = cx.spec();
+    if !spec.network.dns.is_builtin() {
+        return Vec::new();
+    }
+    let has_no_taints = |node: &&NodeSnapshot| {
+        let pool = spec.pools.iter().find(|pool| pool.name == node.record.place.node.pool);
+        pool.is_some_and(|pool| pool.taints.is_empty())
+    };
+    let mut nodes: Vec<_> = cx.active.iter().copied().filter(has_no_taints).collect();
+    nodes.sort_by_key(|node| node.is_control_plane());
+    owned_names(nodes)
 }
 
 fn has_data_on_disk(node: &NodeSnapshot) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use keelyard_node::services::api_proxy::{self, Config, Listener};
 use keelyard_pki::Authority;
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -97,6 +97,32 @@ async fn connections_are_held_until_a_backend_is_ready() {
         b.behavior.send_replace(READY)
     });
     assert_eq!(reached, b'b');
+}
+
+#[tokio::test]
+async fn a_signal_ends_the_hold_on_waiting_connections() {
+    /// Without the signal, the proxy holds a connection for eight seconds.
+    const WITHIN_THE_HOLD: Duration = Duration::from_secs(7);
+    if let Some(file) = std::env::var_os("PROXY_CONFIG") {
+        return api_proxy::run(Path::new(&file)).await.unwrap();
+    }
+    let ca = authority();
+    let a = FakeApi::start(b'a', &ca, NOT_READY);
+    let proxy = Proxy::configured(&ca, &[&a], None);
+    let child =
+        Process(this_test_again().env("PROXY_CONFIG", proxy.directory.path().join("proxy.json")).spawn().unwrap());
+    a.checked().await;
+    // The signal is repeated, since it affects only the connections that the proxy has accepted.
+    let keep_signalling = async {
+        loop {
+            a.checked().await;
+            kill_process(Pid::from_child(&child.0), Signal::USR1).unwrap();
+        }
+    };
+    tokio::select! {
+        connected = timeout(WITHIN_THE_HOLD, proxy.connect()) => assert_eq!(connected.unwrap().1, b'a'),
+        () = keep_signalling => {}
+    }
 }
 
 #[tokio::test]

@@ -221,6 +221,8 @@ impl Simulation<'_> {
             }
             Step::UpdateWebhooks
             | Step::CheckWebhooks
+            | Step::PrepareFirstPods { .. }
+            | Step::CreateFirstPods { .. }
             | Step::ApplyAddonsInOrder { .. }
             | Step::PruneAddons
             | Step::ReleaseLeases { .. } => {

@@ -22,13 +22,21 @@ const SERVER_NAME: &str = "kubernetes";
 const OVERDUE_AFTER: Duration = Duration::from_millis(500);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(700);
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How much longer a cluster's only API server goes unchecked while it is ready, and no connection opens or closes.
+const QUIET_INTERVAL: Duration = Duration::from_secs(3);
 
 /// Keeps the backend's health up to date for as long as anything uses it.
 pub async fn keep_checking(backend: Weak<Backend>, shared: Arc<SharedState>) {
     let mut checker = Checker { shared, readiness: Readiness::default(), logged: String::new() };
+    let mut activity = checker.shared.activity.subscribe();
     while let Some(backend) = backend.upgrade() {
+        activity.mark_unchanged();
         checker.check(&backend).await;
         sleep(checker.shared.check_interval(backend.address)).await;
+        if checker.shared.is_only_backend_and_ready(backend.address) {
+            // There is no other server to move clients to, so this one's health matters only to a new connection.
+            let _ = timeout(QUIET_INTERVAL, activity.changed()).await;
+        }
     }
 }
 

@@ -35,9 +35,13 @@ pub async fn serve(socket: TcpListener, address: SocketAddr, shared: Arc<SharedS
             Ok((client, _)) => {
                 failing = false;
                 rotation = rotation.wrapping_add(1);
-                tokio::spawn(
-                    Connection { shared: shared.clone(), listener: address, rotation }.proxy_connection(client),
-                );
+                let connection = Connection { shared: shared.clone(), listener: address, rotation };
+                tokio::spawn(async move {
+                    connection.shared.activity.send_replace(());
+                    let result = connection.proxy_connection(client).await;
+                    connection.shared.activity.send_replace(());
+                    result
+                });
             }
             // The likely cause is a lack of file descriptors. Clients wait in the kernel's queue until some are free.
             Err(error) => {
@@ -58,7 +62,7 @@ struct Connection {
 }
 
 impl Connection {
-    async fn proxy_connection(self, mut client: TcpStream) -> io::Result<()> {
+    async fn proxy_connection(&self, mut client: TcpStream) -> io::Result<()> {
         self.shared.held.fetch_add(1, Ordering::Relaxed);
         let connected = timeout(CLIENT_TIMEOUT, self.find_backend()).await;
         self.shared.held.fetch_sub(1, Ordering::Relaxed);
@@ -90,12 +94,14 @@ impl Connection {
     async fn find_backend(&self) -> io::Result<Option<(Arc<Backend>, TcpStream)>> {
         let longest_hold = Instant::now() + MAX_HOLD;
         let mut changed = self.shared.changed.subscribe();
+        let released = self.shared.released.subscribe();
         loop {
             let route = self.route();
             let now = Instant::now();
             let last_hold = route.holds_until();
             let hold_until = last_hold.map_or(longest_hold, |last| last.min(longest_hold));
-            let allow_unready = now >= hold_until;
+            let is_released = released.has_changed().unwrap_or(false) && *released.borrow() == Some(self.listener);
+            let allow_unready = now >= hold_until || is_released;
             let candidates = route.candidates(self.rotation, allow_unready);
             let holding = candidates.is_empty() && !allow_unready;
             for backend in candidates {

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
@@ -29,15 +30,25 @@ const RELOAD_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Serves the listeners of the [`Config`] in `config_file`, and follows changes to that file.
 ///
+/// SIGUSR1 forwards the connections that the first listener holds, even though no backend is ready. keelyard sends it
+/// to a new cluster's nodes, since the Node authorizer admits kubelets before the API server has made its default roles.
+///
 /// Returns only if the file cannot be used at the start. Later, a bad file is logged and the last good one is used.
 pub async fn run(config_file: &Path) -> Result<()> {
+    let mut release_requests = signal(SignalKind::user_defined1())?;
     let mut applied = Config::read(config_file)?;
     let first_wait = if has_etcd_data() { backend::REBOOT_WAIT } else { backend::FIRST_START_WAIT };
     let mut proxy = Proxy::new(first_wait);
     proxy.apply(&applied).await?;
     let mut last_error = None;
     loop {
-        sleep(RELOAD_INTERVAL).await;
+        tokio::select! {
+            () = sleep(RELOAD_INTERVAL) => {}
+            _ = release_requests.recv() => {
+                proxy.shared.released.send_replace(applied.listeners.first().map(|listener| listener.address));
+                proxy.shared.changed.send_replace(());
+            }
+        }
         let outcome = match Config::read(config_file) {
             Ok(config) if config == applied && last_error.is_none() => continue,
             Ok(config) => proxy.apply(&config).await.map(|()| applied = config),
@@ -69,6 +80,8 @@ impl Proxy {
             ca_file: watch::Sender::default(),
             routes: watch::Sender::default(),
             changed: watch::Sender::default(),
+            activity: watch::Sender::default(),
+            released: watch::Sender::default(),
             held: AtomicUsize::new(0),
         };
         Self {
@@ -93,6 +106,7 @@ impl Proxy {
             task.abort();
         }
         self.shared.routes.send_replace(routes);
+        self.shared.activity.send_replace(());
         self.shared.changed.send_replace(());
 
         for &Listener { address, .. } in &config.listeners {

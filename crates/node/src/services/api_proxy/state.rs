@@ -65,11 +65,20 @@ pub struct SharedState {
     pub routes: watch::Sender<BTreeMap<SocketAddr, ProxyRoute>>,
     /// Signalled whenever a route or the health of a backend changes.
     pub changed: watch::Sender<()>,
+    /// Signalled whenever a connection opens or closes, or the configuration changes.
+    pub activity: watch::Sender<()>,
+    /// Signalled with a listener's address to end the hold on the connections that it has accepted so far.
+    pub released: watch::Sender<Option<SocketAddr>>,
     /// How many connections wait for a backend.
     pub held: AtomicUsize,
 }
 
 impl SharedState {
+    pub fn is_only_backend_and_ready(&self, address: SocketAddr) -> bool {
+        let is_it = |backend: &Arc<Backend>| backend.address == address && backend.health() == BackendHealth::Ready;
+        self.routes.borrow().values().all(|route| route.backends.iter().all(is_it))
+    }
+
     /// Returns the time between two checks of `backend`. It is shorter while clients may be waiting for it.
     pub fn check_interval(&self, backend: SocketAddr) -> Duration {
         let awaited = self.routes.borrow().values().any(|route| route.includes(backend) && !route.has_ready());
