@@ -57,7 +57,7 @@ impl Cluster {
 
     async fn run_checks(&self, cluster: &ClusterUnderTest<'_>) -> Vec<CheckResult> {
         let mut all = vec![cluster.check_nodes()];
-        self.tools.step("trying pods and their network");
+        self.tools.step("checking pods and their network");
         let (basics, pods) = checks::basics(cluster).await;
         all.extend(basics);
         self.tools.step("trying the firewall");
@@ -65,7 +65,7 @@ impl Cluster {
         self.tools.step("trying Services, volumes and policies");
         all.extend(checks::services(pods.as_ref(), &all).await);
         all.push(firewall);
-        self.tools.step("removing what the checks made");
+        self.tools.step("deleting the checks' objects");
         let removed = checks::clean_up(cluster).await;
         all.push(CheckResult::of("clean-up", removed.map(|()| "nothing is left".to_owned())));
         all

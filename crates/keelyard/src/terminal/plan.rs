@@ -91,6 +91,10 @@ fn describe_stage(steps: &[StepSummary]) -> String {
             None => merged.push((&step.phrase, nodes.collect())),
         }
     }
+    // Two steps on one node may read the same, as the two waits for its kubelet do.
+    for (_, nodes) in &mut merged {
+        nodes.dedup();
+    }
     let describe_step =
         |(phrase, nodes): &(&str, Vec<&str>)| format!("{phrase} {}", abbreviate_list(nodes)).trim_end().to_owned();
     merged.iter().map(describe_step).collect::<Vec<_>>().join("; ")

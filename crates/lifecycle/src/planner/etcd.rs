@@ -14,7 +14,7 @@ use crate::refuse;
 use crate::snapshot::{MachineState, NodeAction, NodeSnapshot};
 use crate::step::{RecordChange, Step};
 
-pub const RECOVER: &str = "`keelyard recover` brings the cluster back from its freshest member";
+pub const RECOVER: &str = "`keelyard recover` brings the cluster back from its most up-to-date member";
 
 /// Fails if etcd would lose quorum through this change to the member at this address.
 pub fn check_quorum(

@@ -266,7 +266,7 @@ fn finish_node(cx: &PlanContext, node: &NodeSnapshot) -> Vec<Step> {
 
 fn stopping_the_reboot(node: &NodeSnapshot, steps: Vec<Step>) -> Sequence {
     Sequence::of(steps).on_failure(OnFailure::StopWith(format!(
-        "So no further batch is rebooted. The same command resumes with {}; `keelyard apply` cancels the reboot.",
+        "No further batch is rebooted. The same command resumes with {}; `keelyard apply` cancels the reboot.",
         node.name()
     )))
 }
