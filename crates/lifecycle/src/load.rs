@@ -229,7 +229,8 @@ pub(crate) async fn record_of(state: &ClusterState, location: &Location) -> Resu
     let Some(mut record) = state.read::<ClusterRecord>().await? else {
         let others = store(location)?.list().await?;
         let hint = if others.is_empty() {
-            "`keelyard apply` creates one, and `keelyard adopt` or `keelyard restore` rebuilds state that was lost".into()
+            "`keelyard apply` creates one, and `keelyard adopt` or `keelyard restore` rebuilds state that was lost"
+                .into()
         } else {
             format!("it has {}", others.join(", "))
         };

@@ -52,7 +52,8 @@ impl Cluster {
     /// Recovers a cluster that has lost etcd's quorum, from its most up-to-date member.
     pub async fn recover(mut self) -> Result<ApplyOutcome> {
         let _lock = self.lock("recover").await?;
-        self.maintain(Intent::Recover, &format!("Recover {} from its most up-to-date etcd member?", self.spec().name)).await
+        self.maintain(Intent::Recover, &format!("Recover {} from its most up-to-date etcd member?", self.spec().name))
+            .await
     }
 
     /// Drains, reboots and awaits these nodes and the nodes of these pools, or all nodes if both lists are empty.

@@ -167,7 +167,9 @@ impl<'a> Preflight<'a> {
             self.add_problem(observation, problem);
         }
         if known.is_some() && !is_ours {
-            findings.warnings.push("it is no longer marked as this cluster's host, so it is set up from scratch".into());
+            findings
+                .warnings
+                .push("it is no longer marked as this cluster's host, so it is set up from scratch".into());
         }
         self.survey.warnings.extend(findings.warnings.iter().map(|warning| format!("{}: {warning}", node.name)));
         let Some(address) = address else { return };
