@@ -99,7 +99,7 @@ HOST_PACKAGES=(
 # The commit of the first release. Its clusters must keep working, and its build is what scripts/build-cost compares with.
 RELEASED_COMMIT=cfd8323
 
-# Puts the first release's source into an existing folder.
+# Puts the first release's source into an existing directory.
 extract_release() {
     install_missing git=git
     as_builder git cat-file -e "$RELEASED_COMMIT^{commit}" ||
@@ -112,8 +112,10 @@ RUSTC_MALLOC_CONF=thp:always,metadata_thp:always
 
 # The quickstart's build, without the clouds. It takes further arguments of `cargo build`, which must choose the programs.
 # Both packages are always named, so that every call enables the same features and reuses what an earlier one built.
+# keelyard's own crates get the settings that Cargo.toml gives the dependencies, which also match a release's checks.
 build_without_clouds() {
-    as_builder env CARGO_INCREMENTAL=0 "MALLOC_CONF=$RUSTC_MALLOC_CONF" \
+    as_builder env CARGO_INCREMENTAL=0 "MALLOC_CONF=$RUSTC_MALLOC_CONF" CARGO_PROFILE_DEV_CODEGEN_UNITS=1 \
+        CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false CARGO_PROFILE_DEV_OVERFLOW_CHECKS=false \
         cargo build --locked --package keelyard --package keelyard-bundle \
         --no-default-features --features keelyard/cli "$@"
 }
