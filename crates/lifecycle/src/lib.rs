@@ -21,6 +21,7 @@ mod checks;
 mod cluster;
 mod compiled_in;
 mod credentials;
+mod default_objects;
 mod delete;
 mod describe;
 mod diagnose;

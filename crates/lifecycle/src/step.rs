@@ -126,6 +126,10 @@ pub enum Step {
     ForceNewEtcdCluster {
         node: String,
     },
+    /// Writes the cached default objects of this Kubernetes version into a new etcd, if there are any.
+    PrefillEtcd {
+        node: String,
+    },
     CompactEtcd {
         via: String,
     },
@@ -199,6 +203,8 @@ pub enum Step {
         dns_on: Vec<String>,
     },
     PruneAddons,
+    /// Copies the new cluster's default objects into the cache, unless it has those of this version.
+    CacheDefaultObjects,
 
     // Local volumes.
     /// Fails if the node has a PersistentVolume besides these.

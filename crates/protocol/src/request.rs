@@ -78,6 +78,7 @@ requests! {
     RestoreSnapshot -> (),
     ReadEtcdHealth -> EtcdHealth,
     ReadEtcdFreshness -> SnapshotFreshness,
+    PrefillEtcd -> (),
     CompactEtcd -> (),
     DefragmentEtcd -> (),
     DisarmEtcdAlarms -> (),
@@ -221,6 +222,12 @@ pub struct ReadEtcdHealth;
 /// Asks how recent a backup from this node's member would be.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadEtcdFreshness;
+
+/// Writes keys into a new cluster's etcd, once it has started. It overwrites none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PrefillEtcd {
+    pub entries: BTreeMap<String, String>,
+}
 
 /// Drops etcd's history before the current revision, on all members. It works while NOSPACE is raised.
 #[derive(Clone, Debug, Serialize, Deserialize)]

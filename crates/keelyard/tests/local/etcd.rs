@@ -116,3 +116,21 @@ fn a_full_database_is_not_ready_until_its_quota_is_raised() {
     write().ok();
     cluster.assert_ready(&["all-1"]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_later_cluster_starts_with_the_same_default_roles_under_its_own_uids() {
+    let role = "clusterrole system:node-proxier --show-managed-fields";
+    let spec = format!("{NO_UPLINK}pools: [{{name: all, role: control-plane}}]");
+    let earlier = Cluster::up("earlier", &spec).get(role);
+    let cluster = Cluster::up("later", &spec);
+    let later = cluster.get(role);
+
+    // Had the API server created or changed the role, it would be listed as its manager.
+    assert!(later["metadata"]["managedFields"].is_null(), "{later}");
+    assert_eq!(later["rules"], earlier["rules"]);
+    assert_ne!(later["metadata"]["uid"], earlier["metadata"]["uid"]);
+    // The controller-manager fills this role from others, with a ServiceAccount that came from the cache too.
+    assert!(cluster.get("clusterrole view")["rules"].as_array().is_some_and(|rules| !rules.is_empty()));
+    cluster.kubectl("label clusterrole system:node-proxier example.com/changed=yes");
+}

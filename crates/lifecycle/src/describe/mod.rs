@@ -207,6 +207,8 @@ fn step_text(step: &Step) -> StepText<'_> {
         Step::CheckWebhooks => without_nodes("check-webhooks", "check that the cluster's webhooks answer"),
         Step::ReleaseLeases { .. } => without_nodes("release-leases", "release the control plane's leases"),
         Step::ApplySystemObjects => without_nodes("apply-system-objects", "apply kubeadm's ConfigMaps and RBAC"),
+        Step::PrefillEtcd { node } => on_node("prefill-etcd", "write the default roles into etcd on", node),
+        Step::CacheDefaultObjects => without_nodes("cache-default-objects", "cache the default roles"),
         Step::PrepareFirstPods { .. } => without_nodes("prepare-first-pods", "prepare the first pods"),
         Step::CreateFirstPods { .. } => without_nodes("create-first-pods", "create the first pods"),
         Step::ApplyAddons => without_nodes("apply-addons", "apply the add-ons"),

@@ -63,6 +63,8 @@ fn actions_keep_their_names() {
         (Step::ApplyAddonsInOrder { dns_on: Vec::new() }, "apply-addons-in-order"),
         (Step::PrepareFirstPods { nodes: Vec::new() }, "prepare-first-pods"),
         (Step::CreateFirstPods { nodes: Vec::new(), dns_on: Vec::new() }, "create-first-pods"),
+        (Step::PrefillEtcd { node: name() }, "prefill-etcd"),
+        (Step::CacheDefaultObjects, "cache-default-objects"),
         (Step::PruneAddons, "prune-addons"),
         (Step::CheckVolumes { node: name(), known: Vec::new() }, "check-volumes"),
         (Step::DeleteVolumes { node: name(), volumes: Vec::new() }, "delete-volumes"),

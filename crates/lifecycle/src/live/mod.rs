@@ -3,6 +3,7 @@
 mod addons;
 mod api;
 mod config_check;
+mod default_objects;
 mod dns;
 mod eviction;
 mod first_pods;

@@ -16,8 +16,8 @@ use keelyard_protocol::request::{
 
 use super::setup::NodeSetups;
 use super::{
-    LiveCluster, StepContext, addons, api, eviction, first_pods, lock, nodes, reboot, release_leases, store_files,
-    system_objects, terminated_members, user_files, volumes, waits,
+    LiveCluster, StepContext, addons, api, default_objects, eviction, first_pods, lock, nodes, reboot, release_leases,
+    store_files, system_objects, terminated_members, user_files, volumes, waits,
 };
 use crate::backend::Performer;
 use crate::planner::{check_quorum, check_writable};
@@ -136,6 +136,8 @@ async fn perform_without_changes(cx: StepContext<'_>, step: &Step) -> Result<()>
         Step::ExcludeFromLoadBalancers { node } => eviction::exclude_from_load_balancers(cx, node).await,
         Step::Uncordon { node } => eviction::uncordon(cx, node).await,
         Step::Drain { node, is_kubelet_alive } => api::drain(cx, node, *is_kubelet_alive).await,
+        Step::PrefillEtcd { node } => default_objects::prefill_etcd(cx, step, node).await,
+        Step::CacheDefaultObjects => default_objects::cache(cx).await,
         Step::PrepareFirstPods { nodes } => first_pods::prepare(cx, nodes).await,
         Step::CreateFirstPods { nodes, dns_on } => first_pods::create(cx, nodes, dns_on).await,
         Step::CheckWebhooks => cx.with_api(step.to_string(), async |api| api.check_webhooks().await).await,

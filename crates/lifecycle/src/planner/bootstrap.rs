@@ -31,7 +31,8 @@ pub fn create(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let is_member = |node: &NodeSnapshot| node.name() == first.name() || !restarts_etcd && cx.is_etcd_voter(node);
     let has_data = !restarts_etcd && has_data_on_disk(first);
     let bootstraps_etcd = if has_data { None } else { Some(first) };
-    set_up_nodes(cx, schedule, &is_member, bootstraps_etcd);
+    let shares_defaults = bootstraps_etcd.is_some() && has_common_defaults(cx);
+    set_up_nodes(cx, schedule, &is_member, bootstraps_etcd, shares_defaults);
     if !cx.desired.phases.covers_trait(PhaseTrait::NeededForApi) {
         schedule.set_outcome(PlanOutcome::NotReady(
             "The phases that were left out leave the cluster without an API.".to_owned(),
@@ -68,7 +69,22 @@ pub fn create(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
         schedule.observe(Checkpoint::ApiAvailable);
         schedule.run([Step::ReplaceLateMembers]);
     }
-    ready::finish_run(cx, schedule)
+    ready::finish_run(cx, schedule)?;
+    if shares_defaults && schedule.ends_ready() {
+        schedule.run([Step::CacheDefaultObjects]);
+    }
+    Ok(())
+}
+
+/// Whether this is a local cluster whose default objects depend on nothing but its version. Feature gates change the
+/// default roles, and flags can change which controllers run and how objects are stored.
+fn has_common_defaults(cx: &PlanContext) -> bool {
+    let kubernetes = &cx.spec().kubernetes;
+    let flags = &kubernetes.extra_args;
+    cx.spec().provider.kind() == ProviderKind::Local
+        && cx.desired.phases.covers_trait(PhaseTrait::NeededForApi)
+        && kubernetes.feature_gates.is_empty()
+        && [&flags.api_server, &flags.controller_manager, &flags.etcd].iter().all(|flags| flags.0.is_empty())
 }
 
 /// Only a local cluster starts quickly enough for three seconds to matter. Its first pods must also do without the
@@ -120,6 +136,7 @@ fn set_up_nodes(
     schedule: &mut Schedule,
     is_member: &impl Fn(&NodeSnapshot) -> bool,
     bootstraps_etcd_on: Option<&NodeSnapshot>,
+    prefills_etcd: bool,
 ) {
     let everything = cx.desired.phases.with_trait(PhaseTrait::RunsOnNode).without(&[Phase::Tidy]);
     let without_static_pods = everything.minus(cx.layers(&[PhaseLayer::StaticPods]));
@@ -138,5 +155,8 @@ fn set_up_nodes(
         }
     }
     schedule.in_parallel(Some(format!("setting up {}", names(cx.active.iter().copied()))), early);
+    if prefills_etcd && let Some(first) = bootstraps_etcd_on {
+        late.push(Sequence::of([Step::PrefillEtcd { node: first.name().to_owned() }]));
+    }
     schedule.in_parallel(None, late);
 }

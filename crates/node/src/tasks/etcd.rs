@@ -1,5 +1,7 @@
 //! Handles the requests about etcd's health, its space and its recovery.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use keelyard_protocol::etcd::{EtcdHealth, LogPosition, SnapshotFreshness};
 use keelyard_protocol::request::{self, Handler};
@@ -19,6 +21,14 @@ impl Handler<request::ReadEtcdHealth> for ThisNode {
 impl Handler<request::ReadEtcdFreshness> for ThisNode {
     async fn handle(&self, _: request::ReadEtcdFreshness) -> Result<SnapshotFreshness> {
         client()?.freshness().await
+    }
+}
+
+impl Handler<request::PrefillEtcd> for ThisNode {
+    async fn handle(&self, request: request::PrefillEtcd) -> Result<()> {
+        /// This is bounded, because the step that explains an etcd which does not start comes later.
+        const START_TIMEOUT: Duration = Duration::from_secs(30);
+        client()?.prefill(&request.entries, START_TIMEOUT).await
     }
 }
 

@@ -228,6 +228,8 @@ impl Simulation<'_> {
             | Step::ReleaseLeases { .. } => {
                 world.database().context("the API does not answer")?;
             }
+            // These only save time, and never fail.
+            Step::PrefillEtcd { .. } | Step::CacheDefaultObjects => {}
             Step::ApplySystemObjects => writable(world)?.system_objects = Some(version),
             Step::ApplyAddons => writable(world)?.addons = Some(version),
 

@@ -3,6 +3,7 @@
 mod gateway;
 mod health;
 mod lock;
+mod prefill;
 mod snapshot;
 mod space;
 mod types;
