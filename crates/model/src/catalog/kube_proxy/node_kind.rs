@@ -25,6 +25,7 @@ impl NodeKind {
     pub fn name(self, base: &str) -> String {
         match self {
             Self::Managed => base.to_owned(),
+            // Clusters of the first release have objects of this name, and another name would replace their pods.
             Self::Unmanaged => format!("{base}-guests"),
         }
     }
