@@ -1,11 +1,13 @@
 //! Builds the HTTP client. Proxy variables and kubeconfigs are never read.
 
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{HeaderValue, USER_AGENT};
 use http::{Request, Response, Uri};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
@@ -29,21 +31,46 @@ pub struct ApiClientConfig<'a> {
     pub tls_server_name: Option<&'a str>,
 }
 
+/// The PEM text of the trusted CAs, and of a client certificate and its key. This is not `Debug` either.
+#[derive(PartialEq, Eq)]
+pub struct ClientCredentials {
+    pub ca_pem: String,
+    pub cert_pem: String,
+    pub key_pem: String,
+}
+
+type HttpClient = legacy::Client<HttpsConnector<HttpConnector>, Body>;
+
 impl Api {
     /// Connects on first use. Must be called inside a Tokio runtime.
     pub fn new(access: ApiClientConfig<'_>) -> Result<Self> {
-        let roots = CertificateDer::pem_slice_iter(access.ca_pem.as_bytes())
-            .map(|certificate| certificate.map(|der| der.to_vec()))
-            .collect::<Result<Vec<_>, _>>()
-            .context("the cluster's CA certificate is not valid PEM")?;
-        ensure!(!roots.is_empty(), "the cluster's CA holds no certificate");
+        from_config(&certificate_config(access)?)
+    }
 
-        let mut config = Config::new(parse_server(access.server)?);
-        config.root_cert = Some(roots);
-        config.tls_server_name = access.tls_server_name.map(str::to_owned);
-        config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(access.cert_pem));
-        config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(access.key_pem).into());
-        from_config(&config)
+    /// Impersonates `user`, with credentials that may be renewed, or may not exist yet. `read` is called for each request.
+    pub fn impersonating(
+        server: &str,
+        user: &str,
+        read: impl Fn() -> Result<ClientCredentials> + Clone + Send + 'static,
+    ) -> Result<Self> {
+        let mut config = Config::new(parse_server(server)?);
+        config.auth_info.impersonate = Some(user.to_owned());
+        let server = server.to_owned();
+        let latest: Arc<Mutex<Option<(ClientCredentials, HttpClient)>>> = Arc::default();
+        with_http_clients(&config, move || {
+            let credentials = read()?;
+            let mut latest = latest.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some((previous, client)) = &*latest
+                && *previous == credentials
+            {
+                return Ok(client.clone());
+            }
+            let ClientCredentials { ca_pem, cert_pem, key_pem } = &credentials;
+            let access = ApiClientConfig { server: &server, ca_pem, cert_pem, key_pem, tls_server_name: None };
+            let client = http_client(&certificate_config(access)?)?;
+            *latest = Some((credentials, client.clone()));
+            Ok(client)
+        })
     }
 
     /// Uses the pod's service account, and reloads its token when that is rotated.
@@ -67,7 +94,27 @@ fn parse_server(server: &str) -> Result<Uri> {
     url.parse().with_context(|| format!("{server:?} is not the address of an API server"))
 }
 
+fn certificate_config(access: ApiClientConfig<'_>) -> Result<Config> {
+    let roots = CertificateDer::pem_slice_iter(access.ca_pem.as_bytes())
+        .map(|certificate| certificate.map(|der| der.to_vec()))
+        .collect::<Result<Vec<_>, _>>()
+        .context("the cluster's CA certificate is not valid PEM")?;
+    ensure!(!roots.is_empty(), "the cluster's CA holds no certificate");
+
+    let mut config = Config::new(parse_server(access.server)?);
+    config.root_cert = Some(roots);
+    config.tls_server_name = access.tls_server_name.map(str::to_owned);
+    config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(access.cert_pem));
+    config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(access.key_pem).into());
+    Ok(config)
+}
+
 fn from_config(config: &Config) -> Result<Api> {
+    let client = http_client(config)?;
+    with_http_clients(config, move || Ok(client.clone()))
+}
+
+fn http_client(config: &Config) -> Result<HttpClient> {
     // An error only means that a crypto provider is already installed.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
@@ -81,15 +128,23 @@ fn from_config(config: &Config) -> Result<Api> {
     tcp.set_keepalive_retries(Some(3));
 
     let tls = config.rustls_https_connector_with_connector(tcp).context("cannot use the API client's certificates")?;
-    let http: legacy::Client<_, Body> =
-        legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
+    Ok(legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls))
+}
+
+/// Sends each request through the client that `next_client` returns for it.
+fn with_http_clients(
+    config: &Config,
+    next_client: impl Fn() -> Result<HttpClient> + Clone + Send + 'static,
+) -> Result<Api> {
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
+        .layer(config.extra_headers_layer().context("cannot impersonate that user")?)
         .option_layer(config.auth_layer().context("cannot read the API client's token")?)
         .service_fn(move |mut request: Request<Body>| {
             request.headers_mut().insert(USER_AGENT, HeaderValue::from_static("keelyard"));
             let summary = format!("Kubernetes {} {}", request.method(), loggable_path(request.uri()));
-            await_and_log(summary, http.request(request))
+            let client = next_client();
+            async move { await_and_log(summary, client?.request(request)).await }
         });
     let server = config.cluster_url.to_string();
     Ok(Api::from_client(Client::new(service, "default"), server.trim_end_matches('/')))

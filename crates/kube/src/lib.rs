@@ -26,7 +26,7 @@ mod watch;
 mod webhooks;
 
 pub use api::{Api, WriteMode};
-pub use connect::ApiClientConfig;
+pub use connect::{ApiClientConfig, ClientCredentials};
 pub use deprecations::DeprecatedApi;
 pub use drain::KubeletState;
 pub use error::{StatusError, is_transient, unreachable_webhook};

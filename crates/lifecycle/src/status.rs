@@ -95,6 +95,12 @@ struct NodeReplies {
     etcd: Option<etcd::MemberReply>,
 }
 
+impl NodeReplies {
+    fn agent_is_unready(&self) -> bool {
+        self.report.as_ref().is_ok_and(|report| report.agent_is_unready)
+    }
+}
+
 impl Cluster {
     pub async fn status(&self) -> Result<ClusterStatus> {
         if self.provider.infrastructure().is_some() && !self.record.initialized {
@@ -139,6 +145,11 @@ impl Cluster {
             let ready = reply.report.is_ok() && object.is_some_and(node::is_ready);
             if let Err(error) = &reply.report {
                 warnings.push(format!("{error:#}"));
+            } else if reply.agent_is_unready() {
+                let name = node.name();
+                warnings.push(format!(
+                    "the node agent on {name} is not ready; see `keelyard exec {name} -- journalctl -u keelyard-agent`"
+                ));
             } else if ready && !reply.resolves {
                 warnings.push(format!("cluster DNS does not answer on {}", node.name()));
             }
@@ -164,7 +175,7 @@ impl Cluster {
             && short.is_empty()
             && nodes.iter().all(|node| node.ready)
             && addons.iter().all(|addon| addon.ready)
-            && replies.iter().all(|reply| reply.resolves);
+            && replies.iter().all(|reply| reply.resolves && !reply.agent_is_unready());
         let is_foreign = |object: &&Node| !is_managed(object) && self.record.node(node::name(object)).is_none();
         nodes.extend(api.nodes.iter().filter(is_foreign).map(unmanaged_node_status));
 

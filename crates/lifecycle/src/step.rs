@@ -287,6 +287,10 @@ pub enum WaitCondition {
         nodes: Vec<String>,
         since: Timestamp,
     },
+    /// The node agent is ready, in a cluster where it is a service.
+    Agent {
+        node: String,
+    },
     Dns {
         node: String,
     },

@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use keelyard_engine::Change;
 use keelyard_model::ProxyEnvironment;
+use keelyard_model::catalog::AgentService;
 use keelyard_model::node_files::{MachineTraits, NodeSettings};
 use keelyard_pki::{Authority, KeyPair};
 use keelyard_spec::{Certificates, EtcdMaintenance, Version};
@@ -61,6 +62,8 @@ pub struct NodeSetup {
     pub api_vip: Option<Ipv4Addr>,
     /// The tunnel's port, when the pod network is `builtin`.
     pub builtin_port: Option<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentService>,
     pub credentials: Vec<Credential>,
     /// Certificates that were issued before this time are replaced.
     pub issued_after: Option<Timestamp>,
@@ -200,6 +203,9 @@ pub struct NodeFacts {
     pub control_plane_ready: bool,
     /// Set by [`ConvergeMode::Inspect`] if this node has a voting etcd member that responds.
     pub etcd: Option<EtcdHealth>,
+    /// Set by [`ConvergeMode::Inspect`] if the node agent is a service that is not ready.
+    #[serde(default)]
+    pub agent_is_unready: bool,
     /// The CRI socket that is recorded on the node after the run.
     pub cri_socket: Option<String>,
     /// The directories of the node's local volumes. Only [`ConvergeMode::Inspect`] lists them.

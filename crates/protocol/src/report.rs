@@ -1,4 +1,4 @@
-//! A node's report on its certificates and backups.
+//! A node's report on its certificates, backups and agent.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,9 @@ pub struct NodeReport {
     pub backups: backup::NodeBackupStatus,
     /// Why the node's last attempt to renew its certificates by itself failed, if it did.
     pub renewal_failure: Option<String>,
+    /// Whether the node agent is a service that is not ready.
+    #[serde(default)]
+    pub agent_is_unready: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -62,6 +62,7 @@ requests! {
     Converge -> ConvergeReply,
     AwaitControlPlane -> (),
     AwaitKubelet -> (),
+    AwaitAgent -> (),
     AwaitDns -> (),
     CurrentWait -> Option<String>,
     RestartKubelet -> (),
@@ -129,6 +130,12 @@ pub struct AwaitControlPlane {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitKubelet {
     #[serde(rename = "within")]
+    pub timeout: Duration,
+}
+
+/// Waits until the node agent is ready, if it is a service on this node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AwaitAgent {
     pub timeout: Duration,
 }
 

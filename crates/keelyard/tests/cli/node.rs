@@ -5,10 +5,12 @@ use std::net::{TcpListener, UdpSocket};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use keelyard_model::catalog::AgentService;
 use keelyard_model::node_files::{NodeSettings, paths, units};
+use keelyard_model::{Blueprint, ClusterFacts, UserObjects};
 use keelyard_node::services::probe::{EchoListeners, ProbeOutcome, ProbeResult};
 use keelyard_protocol::{NodeReport, NodeRequest, request};
-use keelyard_spec::{Role, Spec};
+use keelyard_spec::{NodeAgent, Role, Spans, Spec};
 use serde_json::from_value;
 
 use crate::sandbox::{CommandOutput, Sandbox};
@@ -21,8 +23,12 @@ fn node(args: &str) -> Command {
 
 #[test]
 fn it_knows_every_command_and_flag_that_units_and_manifests_use() {
-    let sandbox = Sandbox::with("");
-    let Spec { kubernetes, network, .. } = from_value(sandbox.run("render spec -o json").json()).unwrap();
+    let sandbox = Sandbox::with("nodeAgent: daemonSet");
+    let spec: Spec = from_value(sandbox.run("render spec -o json").json()).unwrap();
+    let spec = Spec { node_agent: NodeAgent::Service, ..spec };
+    let blueprint = Blueprint::new(&spec, &Spans::default(), UserObjects::new()).unwrap();
+    let agent = AgentService::of(&blueprint, &ClusterFacts::placeholder(&spec), "a").unwrap();
+    let Spec { kubernetes, network, .. } = spec;
     let address = [192, 0, 2, 1].into();
     let pod_range = network.pod_cidr;
     let settings = NodeSettings {
@@ -35,9 +41,13 @@ fn it_knows_every_command_and_flag_that_units_and_manifests_use() {
         cloud: None,
         exposes_metrics: false,
     };
-    let all_units =
-        [units::kubelet(&settings, &Default::default()), units::api_proxy(), units::backup(Duration::from_secs(60))]
-            .concat();
+    let all_units = [
+        units::kubelet(&settings, &Default::default()),
+        units::api_proxy(),
+        units::backup(Duration::from_secs(60)),
+        units::agent(&agent, Some(pod_range)).replace('"', ""),
+    ]
+    .concat();
     let mut calls: Vec<_> =
         all_units.lines().filter_map(|line| Some(line.split_once(paths::NODE_BINARY)?.1.to_owned())).collect();
     for object in sandbox.run("render manifests -o json").json()["items"].as_array().unwrap() {
@@ -46,7 +56,7 @@ fn it_knows_every_command_and_flag_that_units_and_manifests_use() {
             calls.push(from_value::<Vec<String>>(container["args"].clone()).unwrap().join(" "));
         }
     }
-    assert!(calls.len() >= 4, "{calls:?}");
+    assert!(calls.len() >= 5, "{calls:?}");
     for call in calls {
         // Arguments are parsed in order, so an unknown one is refused before the help is printed.
         CommandOutput::of(&mut node(&format!("{call} --help")), b"").exits(0);

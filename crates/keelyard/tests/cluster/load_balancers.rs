@@ -33,7 +33,8 @@ pub fn a_taken_port_is_refused_before_anything_is_made(cluster: &Cluster, port: 
 
 /// [`crate::harness::web`] must be running.
 pub fn a_service_is_reached_at_its_address_and_on_loopback(cluster: &Cluster, port: u16) {
-    let image = cluster.kubectl("-n kube-system get daemonset keelyard-network -o jsonpath={..image}");
+    let images = cluster.on("workers-1", "/opt/keelyard/bin/ctr --namespace k8s.io images list --quiet");
+    let image = images.lines().find(|image| image.starts_with("localhost/keelyard/node:")).unwrap();
     cluster
         .kubectl(&format!("run echo --image {image} --image-pull-policy Never -- probe listen --seconds 900 8053/udp"));
     cluster.kubectl("expose pod echo --type LoadBalancer --protocol UDP --port 53 --target-port 8053");

@@ -242,6 +242,7 @@ fn wait_text(condition: &WaitCondition) -> StepText<'_> {
         WaitCondition::Pools { .. } => without_nodes("wait", "wait for the workers to join"),
         WaitCondition::Addons | WaitCondition::InstalledAddons => without_nodes("wait", "wait for the add-ons"),
         WaitCondition::CurrentStatuses { .. } => without_nodes("wait", "wait for the pods to start again"),
+        WaitCondition::Agent { node } => on_node("wait", "wait for the node agent on", node),
         WaitCondition::Dns { node } => on_node("wait", "wait for DNS on", node),
         WaitCondition::DnsOnNewMembers => without_nodes("wait", "wait for DNS on the new workers"),
     }
@@ -261,6 +262,7 @@ fn condition_name(condition: &WaitCondition) -> &'static str {
         WaitCondition::Pools { .. } => "workers-joined",
         WaitCondition::Addons | WaitCondition::InstalledAddons => "addons",
         WaitCondition::CurrentStatuses { .. } => "pods-restarted",
+        WaitCondition::Agent { .. } => "node-agent",
         WaitCondition::Dns { .. } | WaitCondition::DnsOnNewMembers => "dns",
     }
 }

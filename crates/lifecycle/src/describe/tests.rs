@@ -92,6 +92,7 @@ fn conditions_keep_their_names() {
         (WaitCondition::Pools { pools: Vec::new(), ignoring: Vec::new(), detached: None }, "workers-joined"),
         (WaitCondition::Addons, "addons"),
         (WaitCondition::CurrentStatuses { nodes: Vec::new(), since: Timestamp::UNIX_EPOCH }, "pods-restarted"),
+        (WaitCondition::Agent { node: name() }, "node-agent"),
         (WaitCondition::Dns { node: name() }, "dns"),
     ];
     for (condition, expected) in conditions {

@@ -1,17 +1,17 @@
-//! Creates the first pods of kube-proxy, the node agent and CoreDNS, while the controller-manager cannot yet.
+//! Creates the first pods of keelyard's own workloads, while the controller-manager cannot yet.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use keelyard_kube::{Api, Kind, StatusError};
 use keelyard_model::node_files::units;
+use keelyard_spec::NodeAgent;
 use serde_json::Value;
 
 use super::StepContext;
 use crate::{first_pods, run_all};
 
 const NAMESPACE: &str = "kube-system";
-const DAEMON_SETS: [&str; 2] = ["kube-proxy", "keelyard-network"];
 const DNS: &str = "coredns";
 
 /// Creates what the pods need, and lets these nodes' kubelets connect to the API server before it is ready.
@@ -29,8 +29,12 @@ pub(super) async fn prepare(cx: StepContext<'_>, nodes: &[String]) -> Result<()>
 }
 
 pub(super) async fn create(cx: StepContext<'_>, nodes: &[String], dns_on: &[String]) -> Result<()> {
+    let names: &[&str] = match cx.live.desired.spec.node_agent {
+        NodeAgent::DaemonSet => &["kube-proxy", "keelyard-network"],
+        NodeAgent::Service => &["kube-proxy"],
+    };
     as_shortcut(cx, "create the first pods", async |api| {
-        let daemon_sets = run_all(DAEMON_SETS.map(|name| create_daemon_set_pods(api, name, nodes)));
+        let daemon_sets = run_all(names.iter().map(|name| create_daemon_set_pods(api, name, nodes)));
         tokio::try_join!(daemon_sets, create_dns_pods(api, dns_on)).map(drop)
     })
     .await

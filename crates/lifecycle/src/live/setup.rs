@@ -1,17 +1,19 @@
 //! Builds the desired state of one node, as `keelyard-node` receives it.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use keelyard_model::catalog::AgentService;
 use keelyard_model::cloud::issuers;
 use keelyard_model::node_files::credential_provider::CloudRegistry;
 use keelyard_model::node_files::{CloudNode, NodeSettings, paths};
 use keelyard_model::{Blueprint, ProxyEnvironment, firewall};
 use keelyard_protocol::{BackupSetup, Converge, ConvergeMode, NodeSetup, Phase, PhaseSelection, PoolSettings, backup};
 use keelyard_provider::{MachineProvider, NodePreload};
-use keelyard_spec::{Cni, ProxyLogins, Spec};
+use keelyard_spec::{Cni, NodeAgent, ProxyLogins, Spec};
 
 use super::LiveCluster;
 use crate::artifacts::NodeArtifacts;
@@ -85,6 +87,12 @@ impl<'a> NodeSetups<'a> {
         let tunnel = if runs_builtin { self.blueprint.tunnel() } else { None };
         // A cloud's own rules are its nodes' firewall.
         let has_firewall = spec.firewall.enabled && self.provider.infrastructure().is_none();
+        // Collecting the facts takes time for each node, so it is done only if they are needed.
+        let facts = LazyCell::new(|| self.record.cluster_facts());
+        let agent = match spec.node_agent {
+            NodeAgent::Service => AgentService::of(self.blueprint, &facts, node.name()),
+            NodeAgent::DaemonSet => None,
+        };
         Ok(NodeSetup {
             node: self.settings(node),
             binaries: binaries.into_iter().map(|(name, blob)| (name, blob.sha256)).collect(),
@@ -95,11 +103,11 @@ impl<'a> NodeSetups<'a> {
             pool: self.pool_settings(&node.place.node.pool),
             proxy: self.proxy(),
             api_server_proxy: None,
-            firewall: has_firewall
-                .then(|| firewall::nftables(self.blueprint, &self.record.cluster_facts(), &node.to_cluster_node())),
+            firewall: has_firewall.then(|| firewall::nftables(self.blueprint, &facts, &node.to_cluster_node())),
             api_servers: self.record.control_plane().map(|node| node.place.address).collect(),
             api_vip: if node.is_control_plane() { spec.api_vip() } else { None },
             builtin_port: tunnel.map(|tunnel| tunnel.port),
+            agent,
             credentials: Vec::new(),
             issued_after: self.record.renew_before,
             certificates: spec.certificates,

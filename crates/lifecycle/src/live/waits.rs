@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use keelyard_addons::AddonManager;
 use keelyard_kube::{Api, ListScope, Node, node};
-use keelyard_protocol::request::{AwaitControlPlane, AwaitKubelet};
+use keelyard_protocol::request::{AwaitAgent, AwaitControlPlane, AwaitKubelet};
 use keelyard_provider::ScalingGroups;
 
 use super::nodes::{call_as, with_logs};
@@ -80,6 +80,7 @@ pub(super) async fn until(
             let check = async || restart::require_current_statuses(&api, nodes, *since).await;
             cx.poll_every(label, timeout, LISTING_INTERVALS, check).await
         }
+        WaitCondition::Agent { node } => call_as(cx, label, &cx.remote(node)?, AwaitAgent { timeout }).await,
         WaitCondition::Dns { node } => dns::await_on_node(cx, &cx.node(node)?.record).await,
         WaitCondition::DnsOnNewMembers => dns_on_new_members(cx).await,
     }

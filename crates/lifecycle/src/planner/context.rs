@@ -6,12 +6,13 @@ use anyhow::{Context as _, Result};
 use jiff::{SignedDuration, Timestamp};
 use keelyard_kube::node;
 use keelyard_protocol::{PhaseLayer, PhaseSelection};
-use keelyard_spec::Spec;
+use keelyard_spec::{NodeAgent, Spec};
 
 use crate::intent::{Desired, Intent};
 use crate::plan::{OnFailure, RunProgress};
 use crate::record::{ClusterRecord, NodeStage};
 use crate::snapshot::{MachineState, NodeAction, NodeSnapshot, ObjectChanges, Snapshot};
+use crate::step::{Step, WaitCondition};
 
 /// A Node that has been NotReady for less than this may only be starting.
 const STARTUP_GRACE_PERIOD: SignedDuration = SignedDuration::from_mins(2);
@@ -106,6 +107,12 @@ impl<'a> PlanContext<'a> {
     /// `None` if the API does not answer, or the objects could not be compared.
     pub fn object_changes(&self) -> Option<&'a ObjectChanges> {
         self.snapshot.api.as_ref()?.objects.as_ref().ok()
+    }
+
+    /// The wait for an agent that is a service. The waits for add-ons and pods cover a DaemonSet.
+    pub fn await_agent(&self, node: &NodeSnapshot) -> Option<Step> {
+        let is_service = self.spec().node_agent == NodeAgent::Service;
+        is_service.then(|| WaitCondition::Agent { node: node.name().to_owned() }.awaited())
     }
 
     /// Whether the command may restart components on healthy nodes.

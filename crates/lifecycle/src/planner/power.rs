@@ -159,6 +159,7 @@ fn await_components(nodes: &[&NodeSnapshot]) -> Vec<Sequence> {
 
 fn await_ready(cx: &PlanContext, schedule: &mut Schedule, nodes: &[&NodeSnapshot], booting: &[&NodeSnapshot]) {
     let mut sequences = await_components(nodes);
+    sequences.extend(nodes.iter().filter_map(|node| cx.await_agent(node)).map(|wait| Sequence::of([wait])));
     if cx.spec().network.dns.is_builtin() {
         sequences.extend(nodes.iter().map(|node| awaited(WaitCondition::Dns { node: node.name().to_owned() })));
     }

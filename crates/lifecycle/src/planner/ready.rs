@@ -112,6 +112,8 @@ fn await_ready(cx: &PlanContext, schedule: &mut Schedule) -> Result<PlanOutcome>
         return not_ready(PHASES_LEFT_OUT);
     }
     let mut waits = vec![nodes_ready, WaitCondition::Addons.awaited()];
+    let may_be_unready = |node: &&NodeSnapshot| has_changed || node.facts().is_none_or(|facts| facts.agent_is_unready);
+    waits.extend(cx.active.iter().copied().filter(may_be_unready).filter_map(|node| cx.await_agent(node)));
     let has_shown_dns = |node: &NodeSnapshot| !has_changed && node.inspection().is_some_and(|found| found.dns_answers);
     let without_dns = cx.active.iter().filter(|node| !has_shown_dns(node));
     // A user's own cluster DNS may be at any address, and need not be reachable from the nodes themselves.

@@ -247,6 +247,7 @@ fn reboot_and_await(cx: &PlanContext, node: &NodeSnapshot, boot_id: &str) -> Vec
     }
     let must_be_ready = has_pod_network(cx);
     steps.push(WaitCondition::Node { node: name(), must_be_ready, must_be_current: false }.awaited());
+    steps.extend(cx.await_agent(node));
     // A DaemonSet's pod may depend on a pod for which only this node has room, so it is awaited afterwards.
     steps.push(Step::Uncordon { node: name() });
     steps.push(WaitCondition::DaemonPods { node: name() }.awaited());

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_spec::Role;
 use serde_json::{Value, json};
 
-use crate::pools::CONTROL_PLANE_LABEL;
+use crate::pools::{CONTROL_PLANE_LABEL, POOL_LABEL};
 use crate::{Blueprint, ClassKind, ClusterFacts, Listener};
 
 pub const NAMESPACE: &str = "kube-system";
@@ -130,6 +130,12 @@ pub fn control_plane_tolerations(blueprint: &Blueprint) -> Vec<Value> {
     keys.sort_unstable();
     keys.dedup();
     keys.into_iter().map(|key| json!({"key": key, "operator": "Exists"})).collect()
+}
+
+/// The pod's fields that select nodes by the pool label, which only the nodes that keelyard manages have.
+pub fn pool_label_affinity(operator: &str) -> Value {
+    let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": POOL_LABEL, "operator": operator}]}]});
+    json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}})
 }
 
 pub fn field_env(name: &str, path: &str) -> Value {

@@ -28,6 +28,7 @@ use serde_json::Value;
 use crate::cloud::{CloudNames, CloudPermissions};
 use crate::{Blueprint, ClusterFacts, ConfigCheck, Listener, ReleaseFile};
 
+pub use agent::AgentService;
 pub(crate) use k8s::{NAMESPACE, control_plane_tolerations, merged};
 pub use system::SYSTEM;
 pub(crate) use system::{API_VIP, JOIN_SERVICE};

@@ -6,9 +6,11 @@ use ipnet::Ipv4Net;
 
 use super::credential_provider::CloudRegistry;
 use super::{MachineTraits, NodeSettings, paths};
+use crate::catalog::AgentService;
 
 pub const KUBELET: &str = "kubelet.service";
 pub const CONTAINERD: &str = "containerd.service";
+pub const AGENT: &str = "keelyard-agent.service";
 pub const API_PROXY: &str = "keelyard-api-proxy.service";
 pub const API_VIP: &str = "keelyard-api-vip.service";
 pub const FIREWALL: &str = "keelyard-firewall.service";
@@ -109,6 +111,16 @@ pub fn netfilter(pod_cidr: Ipv4Net) -> String {
     let service = format!("ExecStart={} netfilter --pod-cidr {pod_cidr}\n{ALWAYS}", paths::NODE_BINARY);
     let order = format!("After=network.target\nBefore={KUBELET}");
     unit("Keeps the host's firewall from cutting off pods and Services", &order, &service)
+}
+
+/// With `netfilter_for`, the pods' range, the service also does the work of [`NETFILTER`].
+pub fn agent(service: &AgentService, netfilter_for: Option<Ipv4Net>) -> String {
+    let mut args = service.args.clone();
+    args.extend(netfilter_for.map(|pod_cidr| format!("--netfilter={pod_cidr}")));
+    let args: Vec<_> = args.iter().map(|argument| quoted(argument)).collect();
+    let service = format!("ExecStart={} {}\n{ALWAYS}", paths::NODE_BINARY, args.join(" "));
+    // At boot, kubelet's unit blocks the pods' traffic. The agent must come afterwards to unblock it.
+    unit("keelyard's node agent", &format!("After=network.target {API_PROXY} {KUBELET}"), &service)
 }
 
 pub fn backup(every: Duration) -> String {

@@ -128,7 +128,10 @@ fn calico_is_its_upstream_release_and_one_installation() {
 fn manifests_take_only_ports_that_the_catalog_declares() {
     let mut seen = 0;
     for cni in Cni::ALL {
-        let own = addons(&format!("network: {{cni: {cni}}}\naddons: [{{name: metrics-server}}]"), |_| ());
+        let own = addons(
+            &format!("nodeAgent: daemonSet\nnetwork: {{cni: {cni}}}\naddons: [{{name: metrics-server}}]"),
+            |_| (),
+        );
         let objects = own.iter().flat_map(|addon| &addon.objects).filter(|object| object.pod_template().is_some());
         let text: String = objects.map(|object| format!("---\n{}\n", object.value)).collect();
         assert!(!text.contains("initialDelaySeconds"));

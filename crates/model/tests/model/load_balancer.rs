@@ -37,7 +37,7 @@ fn explain_knows_the_shared_addresses() {
 #[test]
 fn the_agent_gets_the_last_quarter_of_the_range_that_was_picked_with_any_pod_network() {
     for cni in ["builtin", "flannel", "none"] {
-        let blueprint = blueprint(&format!("network: {{cni: {cni}}}"));
+        let blueprint = blueprint(&format!("nodeAgent: daemonSet\nnetwork: {{cni: {cni}}}"));
         let facts = ClusterFacts { node_range: "10.200.7.0/24".parse().ok(), ..ClusterFacts::default() };
         let objects = blueprint.addons(&facts).into_iter().flat_map(|addon| addon.objects);
         let flag = "--load-balancer-addresses=10.200.7.192-10.200.7.254";

@@ -13,6 +13,7 @@ mod grants;
 mod ledger;
 mod load_balancer;
 mod manifests;
+mod node_agent;
 mod pool_settings;
 mod property;
 mod schema;

@@ -23,8 +23,8 @@ fn is_default(class: &Value) -> bool {
 
 #[test]
 fn storage_adds_no_pod_to_builtin_and_leaves_no_permission_or_mount_when_it_is_off() {
-    let on = addons("", |_| ());
-    let off = addons("storage: {enabled: false}", |_| ());
+    let on = addons("nodeAgent: daemonSet", |_| ());
+    let off = addons("nodeAgent: daemonSet\nstorage: {enabled: false}", |_| ());
     assert_eq!(names(&on), names(&off));
     assert_contains(
         find(&on, "DaemonSet", "keelyard-network"),

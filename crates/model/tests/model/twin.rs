@@ -45,7 +45,7 @@ fn two_control_plane_pools_keep_a_quorum() {
 
 #[test]
 fn builtin_replaces_the_cni_on_its_port_and_with_its_flows() {
-    let blueprint = rehearsal("network: {cni: calico}");
+    let blueprint = rehearsal("nodeAgent: daemonSet\nnetwork: {cni: calico}");
     let facts = ClusterFacts::placeholder(blueprint.spec());
     let network = blueprint.addons(&facts).swap_remove(1);
     assert_contains(&network.objects.last().unwrap().value, &["keelyard-network", "--port=4789"]);

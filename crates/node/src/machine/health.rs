@@ -1,7 +1,8 @@
-//! Health checks of the container runtime and kubelet. They start no process and need no API server.
+//! Health checks of the container runtime, kubelet and the node agent. They start no process and need no API server.
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -12,6 +13,7 @@ use tokio::net::TcpStream;
 
 use super::files::parse_yaml;
 use super::runtime::{self, CONTAINERD_SOCKET};
+use super::systemd;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -79,6 +81,12 @@ impl HealthCheck {
             reason: format!("kubelet does not answer: {error:#}"),
         })
     }
+}
+
+/// Whether the node agent is a service on this node, and is not ready. kubelet probes an agent that is a pod.
+pub async fn agent_is_unready() -> bool {
+    let is_service = Path::new(&systemd::unit_path(units::AGENT)).exists();
+    is_service && TcpStream::connect((Ipv4Addr::LOCALHOST, ports::BUILTIN_READY.port)).await.is_err()
 }
 
 fn kubelets_runtime_socket() -> Option<String> {

@@ -3,7 +3,7 @@
 pub mod boot;
 pub mod command;
 pub mod containers;
-mod crash_loop;
+pub mod crash_loop;
 pub mod disk;
 pub mod error_line;
 pub mod files;

@@ -10,7 +10,7 @@ use keelyard_spec::{Role, Version};
 
 use super::static_pods::image_of;
 use crate::machine::files::{has_etcd_data, link_target, parse_yaml};
-use crate::machine::health::{HealthCheck, SystemService};
+use crate::machine::health::{self, HealthCheck, SystemService};
 use crate::machine::{boot, kernel, pods, resolver, systemd};
 use crate::services::{etcd_members, storage};
 
@@ -32,6 +32,7 @@ pub async fn gather(setup: &NodeSetup, mode: ConvergeMode) -> Result<NodeFacts> 
     };
     if mode == ConvergeMode::Inspect {
         facts.kubelet_healthy = facts.has_kubelet && is_kubelet_healthy().await;
+        facts.agent_is_unready = health::agent_is_unready().await;
         facts.volume_directories = storage::list_directories(Path::new(paths::VOLUMES))?;
         if setup.node.role == Role::ControlPlane {
             inspect_control_plane(&mut facts).await;

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use anyhow::Result;
+use ipnet::Ipv4Net;
 use keelyard_engine::Action;
 use keelyard_model::node_files::{network_managers, paths, units};
+use keelyard_protocol::NodeSetup;
 use keelyard_spec::Cni;
 
 use super::run::PhaseRun;
@@ -59,18 +61,27 @@ fn configure_network_managers(run: &mut PhaseRun) -> Result<()> {
     Ok(())
 }
 
+/// The pods' range, if keelyard keeps the host's firewall open for it.
+///
+/// The user's own network may enforce its policies in iptables' FORWARD chain, where an accept would undo them.
+pub fn netfilter_range(setup: &NodeSetup) -> Option<Ipv4Net> {
+    let network = &setup.node.network;
+    (network.cni != Cni::None).then_some(network.pod_cidr)
+}
+
 fn run_netfilter_service(run: &mut PhaseRun) -> Result<()> {
-    let network = &run.setup.node.network;
-    // The user's own network may enforce its policies in iptables' FORWARD chain, where an accept would undo them.
-    if network.cni == Cni::None {
-        return Ok(());
-    }
+    let Some(pod_cidr) = netfilter_range(run.setup) else { return Ok(()) };
+    // The node agent's service does this work too, which saves starting a second one.
+    let service = if run.setup.agent.is_some() { units::AGENT } else { units::NETFILTER };
     // The service turns forwarding on without a journal, so the machine's own value is recorded before it first starts.
     if let Some(permit) = run.permit()
-        && !unit::was_ever_started(run, units::NETFILTER)?
+        && !unit::was_ever_started(run, service)?
     {
         kernel::allow_forwarding(permit, &mut run.disk.journal)?;
     }
-    unit::install(run, units::NETFILTER, &units::netfilter(network.pod_cidr))?;
+    if service == units::AGENT {
+        return unit::remove(run, units::NETFILTER);
+    }
+    unit::install(run, units::NETFILTER, &units::netfilter(pod_cidr))?;
     unit::keep_running(run, units::NETFILTER, &[paths::NODE_BINARY])
 }

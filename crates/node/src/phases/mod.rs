@@ -1,5 +1,6 @@
 //! The phases that change a node. Each observes what is there, and changes only the difference.
 
+mod agent;
 mod backups;
 mod containerd;
 mod containerd_config;

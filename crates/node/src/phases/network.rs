@@ -9,7 +9,7 @@ use keelyard_model::{firewall, ports};
 use keelyard_spec::Role;
 
 use super::run::PhaseRun;
-use super::{host_settings, unit};
+use super::{agent, host_settings, unit};
 use crate::machine::files::{PUBLIC, list_directory};
 use crate::machine::{network, systemd};
 use crate::services::{api_proxy, api_vip, pod_network};
@@ -119,6 +119,11 @@ fn api_vip(run: &mut PhaseRun) -> Result<()> {
 pub async fn pod_network(run: &mut PhaseRun<'_>) -> Result<()> {
     host_settings::converge(run)?;
     run.disk.create_directory(paths::CNI_CONFIG)?;
+    builtin_network(run).await?;
+    agent::converge(run)
+}
+
+async fn builtin_network(run: &mut PhaseRun<'_>) -> Result<()> {
     let Some(port) = run.setup.builtin_port else { return Ok(()) };
     let settings = &run.setup.node.network;
     let network =

@@ -1,5 +1,6 @@
 //! Handles the requests that keelyard sends to a node.
 
+mod agent;
 pub mod backup;
 mod etcd;
 mod kubelet;
@@ -124,7 +125,7 @@ impl Handler<request::StoreBackup> for ThisNode {
 
 impl Handler<request::Report> for ThisNode {
     async fn handle(&self, _: request::Report) -> Result<NodeReport> {
-        report::report()
+        report::report().await
     }
 }
 

@@ -8,14 +8,15 @@ use keelyard_model::node_files::{ControlPlaneComponent, paths, units};
 use keelyard_model::user_data::JOIN_UNIT;
 use keelyard_protocol::NodeReport;
 
-use crate::machine::{command, pods, systemd};
+use crate::machine::{command, health, pods, systemd};
 use crate::services::{backup, certificate_expiry, etcd_members, maintenance};
 
-pub fn report() -> Result<NodeReport> {
+pub async fn report() -> Result<NodeReport> {
     Ok(NodeReport {
         certificates: certificate_expiry::list(),
         backups: backup::NodeBackupStatus::read(Path::new(paths::BACKUP_STATUS))?,
         renewal_failure: maintenance::renewal_failure(),
+        agent_is_unready: health::agent_is_unready().await,
     })
 }
 
@@ -23,7 +24,8 @@ pub fn report() -> Result<NodeReport> {
 pub async fn diagnose() -> BTreeMap<String, String> {
     let mut files = BTreeMap::new();
     let own = [units::API_PROXY, units::API_VIP, units::FIREWALL, units::BACKUP, units::JOIN_SERVICE, JOIN_UNIT];
-    for unit in [units::KUBELET, units::CONTAINERD, units::MAINTENANCE, units::NETFILTER].into_iter().chain(own) {
+    let others = [units::KUBELET, units::CONTAINERD, units::AGENT, units::MAINTENANCE, units::NETFILTER];
+    for unit in others.into_iter().chain(own) {
         files.insert(format!("units/{unit}.log"), systemd::log(unit, 2000));
     }
     for log in pods::logs_of("") {

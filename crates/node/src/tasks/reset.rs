@@ -17,7 +17,8 @@ use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd, recorded_cri_
 use crate::machine::{command, kubeadm, node_lock, pool_record, systemd, wait_reason};
 
 /// keelyard's units, in the order in which they are stopped.
-const UNITS_TO_STOP: [&str; 8] = [
+const UNITS_TO_STOP: [&str; 9] = [
+    units::AGENT,
     units::MAINTENANCE,
     units::API_VIP,
     units::KUBELET,

@@ -71,7 +71,7 @@ pub async fn remove(permit: Permit, journal: &Journal, ran_kubelet: bool) -> Res
     if list_directory(paths::CNI_CONFIG).iter().any(|file| file.to_string_lossy().contains("keelyard")) {
         pod_network::remove(Path::new("/")).await?;
     }
-    if journal.has_entry(systemd::unit_path(units::NETFILTER)) {
+    if [units::NETFILTER, units::AGENT].iter().any(|unit| journal.has_entry(systemd::unit_path(unit))) {
         // A table that iptables cannot read never got the chain, and must not keep the machine from being reset.
         if let Err(error) = forward_chain::remove() {
             eprintln!("cannot remove the chain {}: {error:#}", forward_chain::CHAIN);

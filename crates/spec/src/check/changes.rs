@@ -16,6 +16,10 @@ pub fn check(checker: &mut Checker, previous: &Spec) {
         &previous.kubernetes.cluster_domain,
         &spec.kubernetes.cluster_domain,
     );
+    // The default depends on the provider, so a changed provider would be reported twice.
+    if previous.provider.kind() == spec.provider.kind() {
+        immutable(checker, "nodeAgent", previous.node_agent, spec.node_agent);
+    }
     immutable(checker, "network.dns", previous.network.dns, spec.network.dns);
     immutable(checker, "network.kubeProxy", previous.network.kube_proxy, spec.network.kube_proxy);
     immutable(checker, "network.cni", previous.network.cni, spec.network.cni);

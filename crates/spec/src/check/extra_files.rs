@@ -48,6 +48,7 @@ const MANAGED_FILES: &[(&str, &[&str])] = &[
         "/etc/systemd/system",
         &[
             "containerd.service",
+            "keelyard-agent.service",
             "keelyard-api-proxy.service",
             "keelyard-backup.service",
             "keelyard-firewall.service",

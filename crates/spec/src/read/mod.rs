@@ -68,6 +68,7 @@ pub(crate) fn spec(root: &Field, previous: Option<&Spec>) -> Spec {
             kubernetes,
             firewall: firewall(&fields.get("firewall"), provider_kind, previous.map(|spec| &spec.firewall)),
             storage: storage(&fields.get("storage"), provider_kind, previous),
+            node_agent: node_agent(&fields.get("nodeAgent"), provider_kind, previous),
             pools: pools::read(&pools, &provider, previous),
             images: fields.get("images").list(|item| item.path()).unwrap_or_default(),
             addons: fields.get("addons").list(|item| Some(addons::read(&item))).unwrap_or_default(),
@@ -200,6 +201,16 @@ fn firewall(field: &Field, provider_kind: ProviderKind, previous: Option<&Firewa
 fn storage(field: &Field, provider_kind: ProviderKind, previous: Option<&Spec>) -> LocalStorage {
     let default = previous.map_or(!provider_kind.is_cloud(), |spec| spec.storage.enabled);
     field.object(|fields| LocalStorage { enabled: fields.get("enabled").boolean().unwrap_or(default) })
+}
+
+fn node_agent(field: &Field, provider_kind: ProviderKind, previous: Option<&Spec>) -> NodeAgent {
+    if provider_kind != ProviderKind::Local {
+        if field.parse() == Some(NodeAgent::Service) {
+            field.refuse::<()>(format!("the node agent cannot be a service on `{provider_kind}`"), "remove it");
+        }
+        return NodeAgent::DaemonSet;
+    }
+    field.parse().unwrap_or(previous.map_or(NodeAgent::Service, |spec| spec.node_agent))
 }
 
 fn access(field: &Field) -> Option<Vec<Ipv4Net>> {

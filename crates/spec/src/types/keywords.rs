@@ -93,6 +93,10 @@ keywords!(
     KubeProxy { Builtin = "builtin", Kubeadm = "kubeadm", None = "none" }
 );
 keywords!(
+    /// How the node agent runs.
+    NodeAgent { DaemonSet = "daemonSet", Service = "service" }
+);
+keywords!(
     /// An IP protocol.
     Protocol { Tcp = "tcp", Udp = "udp", Sctp = "sctp", Icmp = "icmp", Ipip = "ipip" }
 );
@@ -114,6 +118,17 @@ impl ProviderKind {
     /// Whether workers are in scaling groups, and join by themselves.
     pub fn has_scaling_groups(self) -> bool {
         matches!(self, Self::Aws | Self::Gce)
+    }
+}
+
+impl NodeAgent {
+    /// The value of a stored spec that lacks the field.
+    pub(crate) fn default_value() -> Self {
+        Self::DaemonSet
+    }
+
+    pub fn is_daemon_set(&self) -> bool {
+        *self == Self::DaemonSet
     }
 }
 

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Addon, ApiDns, ApiVersion, Backups, Certificates, DesiredNode, EtcdMaintenance, Firewall, Kubernetes, LocalMount,
-    LocalPort, LocalStorage, Location, Monitoring, Network, Pool, ProviderSpec, Role, ServiceAccountRole, SpecKind,
+    LocalPort, LocalStorage, Location, Monitoring, Network, NodeAgent, Pool, ProviderSpec, Role, ServiceAccountRole,
+    SpecKind,
 };
 use crate::release::Release;
 
@@ -42,6 +43,11 @@ pub struct Spec {
     /// PersistentVolumes on the nodes' own disks.
     #[serde(default)]
     pub storage: LocalStorage,
+    /// How the [node agent](architecture.md#the-node-agent) runs: as a `daemonSet`, or as a systemd `service`, which
+    /// starts sooner and is available only on `local`. It cannot change after the cluster is created. Default:
+    /// `service` for a new local cluster, otherwise `daemonSet`.
+    #[serde(default = "NodeAgent::default_value", skip_serializing_if = "NodeAgent::is_daemon_set")]
+    pub node_agent: NodeAgent,
     /// The node pools. All nodes of a pool have the same settings. Default: a pool `control` with one control-plane
     /// node, and a pool `workers` with two workers.
     pub pools: Vec<Pool>,

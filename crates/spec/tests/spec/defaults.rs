@@ -25,7 +25,7 @@ fn a_spec_with_only_a_name_gets_every_default() {
             "enabled": true, "apiAccess": ["0.0.0.0/0"], "nodePortAccess": ["0.0.0.0/0"], "sshAccess": [],
             "controlPlaneNodePorts": true, "allowAllInClusterTraffic": false, "rules": [],
         },
-        "storage": {"enabled": true},
+        "storage": {"enabled": true}, "nodeAgent": "service",
         "pools": [pool("control", "control-plane", 1), pool("workers", "worker", 2)],
         "addons": [], "backups": {"every": "15m", "keep": 96, "to": "/var/backups/keelyard"},
         "certificates": {"autoRenew": true, "lifetime": "365d"}, "etcd": {"autoDefragment": true},

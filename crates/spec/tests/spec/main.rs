@@ -15,6 +15,7 @@ mod kubernetes;
 mod load_balancer;
 mod maintenance;
 mod mounts;
+mod node_agent;
 mod openstack;
 mod overlays;
 mod pool_settings;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use keelyard_node::services::agent::{self, AgentPart};
+use keelyard_node::services::agent::{self, AgentPart, ApiAccess};
 use keelyard_node::services::load_balancer::LoadBalancer;
-use keelyard_node::services::pod_network;
 use keelyard_node::services::storage::LocalProvisioner;
+use keelyard_node::services::{netfilter, pod_network};
 use keelyard_spec::{AddressRange, Ipv4Net};
 
 #[derive(clap::Args)]
@@ -18,6 +18,12 @@ pub struct Arguments {
     /// The node's API proxy. Without it, the `kubernetes` Service is used
     #[arg(long, value_name = "HOST:PORT")]
     api: Option<String>,
+    /// Run outside a pod: authenticate with kubelet's certificate, and impersonate this user
+    #[arg(long = "as", value_name = "USER", requires = "api")]
+    user: Option<String>,
+    /// Also do the work of the command `netfilter`, for this range of pods
+    #[arg(long, value_name = "CIDR", requires = "user")]
+    netfilter: Option<Ipv4Net>,
     /// Where to serve metrics
     #[arg(long, value_name = "ADDRESS", env = "METRICS_ADDRESS")]
     metrics: Option<SocketAddr>,
@@ -44,12 +50,19 @@ pub struct Arguments {
     #[arg(long, requires = "pod_cidr")]
     network_policies: bool,
 
-    /// Provision local volumes. The node's directory for them is mounted here
+    /// Provision local volumes. This is the node's directory for them, or where it is mounted
     #[arg(long, value_name = "DIRECTORY")]
     volumes: Option<PathBuf>,
 }
 
 impl Arguments {
+    fn access(&self) -> ApiAccess {
+        match (self.api.clone(), self.user.clone()) {
+            (Some(proxy), Some(user)) => ApiAccess::Service { proxy, user },
+            (proxy, _) => ApiAccess::Pod { proxy },
+        }
+    }
+
     fn network(&self) -> Option<pod_network::PodNetworkConfig> {
         Some(pod_network::PodNetworkConfig {
             pod_cidr: self.pod_cidr?,
@@ -67,11 +80,18 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         parts.push(Arc::new(LoadBalancer::new(node_name.clone(), ranges, arguments.load_balancer_table.clone())));
     }
     if let Some(network) = arguments.network() {
-        let options = pod_network::PodNetworkOptions::new(node_name.clone(), network);
-        parts.push(Arc::new(pod_network::PodNetworkOptions { policies: arguments.network_policies, ..options }));
+        let mut options = pod_network::PodNetworkOptions::new(node_name.clone(), network);
+        options.policies = arguments.network_policies;
+        if arguments.user.is_some() {
+            options.root = "/".into();
+        }
+        parts.push(Arc::new(options));
     }
     if let Some(root) = &arguments.volumes {
         parts.push(Arc::new(LocalProvisioner::new(node_name.clone(), root.clone())));
     }
-    agent::run(parts, arguments.api.as_deref(), arguments.metrics).await
+    if let Some(pod_cidr) = arguments.netfilter {
+        std::thread::spawn(move || netfilter::run(pod_cidr));
+    }
+    agent::run(parts, arguments.access(), arguments.metrics).await
 }

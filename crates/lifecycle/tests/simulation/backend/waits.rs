@@ -72,7 +72,9 @@ impl Simulation<'_> {
                 database.is_ok() && world.has_stuck_volume.as_ref() != Some(node)
             }
             WaitCondition::Deregistered { .. } => database.is_ok(),
-            WaitCondition::DaemonPods { node } => holds(node, &|machine| world.reaches_api(machine)),
+            WaitCondition::DaemonPods { node } | WaitCondition::Agent { node } => {
+                holds(node, &|machine| world.reaches_api(machine))
+            }
             WaitCondition::Pools { pools, ignoring, .. } => {
                 let objects = database?.nodes.iter().map(|(name, object)| (name.clone(), object.to_node())).collect();
                 let groups = world.groups(&self.image(), 0);

@@ -1,6 +1,8 @@
 //! The agent's feature that serves Services of type LoadBalancer.
 
-use super::{Feature, Requirements};
+use keelyard_spec::NodeAgent;
+
+use super::{Feature, HostDirectory, Requirements};
 use crate::catalog::{Component, Placement, k8s};
 use crate::node_files::paths;
 use crate::ports::LOAD_BALANCER_HEARTBEATS;
@@ -12,7 +14,7 @@ pub const FEATURE: Feature = Feature {
     requirements,
 };
 
-fn requirements(blueprint: &Blueprint, facts: &ClusterFacts) -> Requirements {
+fn requirements(blueprint: &Blueprint, facts: &ClusterFacts, _: NodeAgent) -> Requirements {
     let ranges = blueprint.load_balancer_addresses(facts);
     let mut requirements = Requirements {
         args: vec!["--load-balancer".to_owned()],
@@ -27,8 +29,8 @@ fn requirements(blueprint: &Blueprint, facts: &ClusterFacts) -> Requirements {
     requirements.args.extend(ranges.iter().map(|range| format!("--load-balancer-addresses={range}")));
     if !blueprint.spec().local_ports().is_empty() {
         requirements.args.push(format!("--load-balancer-table={}", paths::LOAD_BALANCER_TABLE));
-        requirements.mounts.push(k8s::mount("load-balancers", paths::LOAD_BALANCERS));
-        requirements.volumes.push(k8s::host_directory("load-balancers", paths::LOAD_BALANCERS));
+        let directory = HostDirectory::new("load-balancers", paths::LOAD_BALANCERS);
+        requirements.directories.push(HostDirectory { mount_path: directory.path.to_owned(), ..directory });
     }
     requirements
 }

@@ -1,13 +1,17 @@
 //! The node agent: one process on every node, which runs each feature that the spec enables.
 //!
-//! With the `builtin` pod network, the agent is that network's DaemonSet. With any other, it is a DaemonSet of its own,
-//! which exists only while some feature is enabled.
+//! With the `builtin` pod network, the agent belongs to that network's add-on. With any other, it is an add-on of its
+//! own, which exists only while some feature is enabled. It runs in a DaemonSet, or as a systemd service.
 
+mod daemon_set;
 mod load_balancer;
+mod service;
 mod storage;
 
-use serde_json::{Value, json};
+use keelyard_spec::NodeAgent;
+use serde_json::Value;
 
+pub use self::service::AgentService;
 use super::{BuiltinAddon, Component, Placement, k8s};
 use crate::ports::{API_PROXY, BUILTIN_READY};
 use crate::{Blueprint, ClusterFacts, Listener};
@@ -31,20 +35,43 @@ pub struct Feature {
     pub is_enabled: fn(&Blueprint) -> bool,
     /// Declares the ports that the feature takes besides the agent's own.
     pub components: &'static [Component],
-    pub requirements: fn(&Blueprint, &ClusterFacts) -> Requirements,
+    pub requirements: fn(&Blueprint, &ClusterFacts, NodeAgent) -> Requirements,
 }
 
-/// What a feature adds to the agent's manifests.
+/// What a feature needs from the agent.
 #[derive(Default)]
 pub struct Requirements {
     /// The flags of `keelyard-node agent` that enable and configure the feature.
     pub args: Vec<String>,
     /// Rules of the agent's ClusterRole.
     pub rules: Vec<Value>,
-    pub mounts: Vec<Value>,
-    pub volumes: Vec<Value>,
+    pub directories: Vec<HostDirectory>,
     /// Other objects that exist while the feature is enabled.
     pub objects: Vec<Value>,
+}
+
+/// A directory of the node that a feature uses. It is created if it is missing.
+pub struct HostDirectory {
+    /// The name of the pod's volume.
+    pub name: &'static str,
+    pub path: &'static str,
+    /// Where the pod mounts it.
+    pub mount_path: String,
+    pub is_read_only: bool,
+}
+
+impl HostDirectory {
+    /// A writable directory that the pod mounts below `/host`.
+    pub fn new(name: &'static str, path: &'static str) -> Self {
+        Self { name, path, mount_path: format!("/host{path}"), is_read_only: false }
+    }
+
+    fn path_for(&self, layout: NodeAgent) -> &str {
+        match layout {
+            NodeAgent::DaemonSet => &self.mount_path,
+            NodeAgent::Service => self.path,
+        }
+    }
 }
 
 /// The enabled features, besides the pod network.
@@ -52,58 +79,47 @@ pub fn enabled_features(blueprint: &Blueprint) -> impl Iterator<Item = &'static 
     FEATURES.iter().copied().filter(|feature| (feature.is_enabled)(blueprint))
 }
 
-/// The agent's ServiceAccount and DaemonSet, both called `name`, and its features' objects.
+/// The agent's ServiceAccount, which is called `name`, its features' objects, and what runs it as that account.
 pub fn objects(name: &str, network: Option<&Feature>, blueprint: &Blueprint, facts: &ClusterFacts) -> Vec<Value> {
-    let mut all = Requirements::default();
+    let requirements = all_requirements(network, blueprint, facts, NodeAgent::DaemonSet);
+    let daemon_set = daemon_set::object(name, &requirements, blueprint, facts);
+    let mut objects = k8s::account_with_rules(name, &requirements.rules);
+    objects.extend(requirements.objects);
+    match blueprint.spec().node_agent {
+        NodeAgent::DaemonSet => objects.push(daemon_set),
+        NodeAgent::Service => {
+            objects.extend(service::impersonation(name));
+            if facts.allows_unmanaged_nodes {
+                objects.push(daemon_set::on_unmanaged_nodes(daemon_set));
+            }
+        }
+    }
+    objects
+}
+
+fn all_requirements(
+    network: Option<&Feature>,
+    blueprint: &Blueprint,
+    facts: &ClusterFacts,
+    layout: NodeAgent,
+) -> Requirements {
+    // An unmanaged node has no API proxy, so the agent falls back to the `kubernetes` Service there.
+    let args = vec!["agent".to_owned(), format!("--api={}", API_PROXY.socket())];
+    let mut all = Requirements { args, ..Requirements::default() };
     let mut features: Vec<&Feature> = network.into_iter().collect();
     for feature in enabled_features(blueprint) {
         features.push(feature);
     }
     for feature in features {
-        let requirements = (feature.requirements)(blueprint, facts);
+        let requirements = (feature.requirements)(blueprint, facts, layout);
         all.args.extend(requirements.args);
         all.rules.extend(requirements.rules);
-        all.mounts.extend(requirements.mounts);
-        all.volumes.extend(requirements.volumes);
+        all.directories.extend(requirements.directories);
         all.objects.extend(requirements.objects);
     }
-
-    let daemon_set = k8s::node_daemon_set(name, pod(name, &all, blueprint, facts));
-    let mut objects = k8s::account_with_rules(name, &all.rules);
-    objects.extend(all.objects);
-    objects.push(daemon_set);
-    objects
+    all
 }
 
-fn pod(name: &str, requirements: &Requirements, blueprint: &Blueprint, facts: &ClusterFacts) -> Value {
-    // An unmanaged node has no API proxy, so the agent falls back to the `kubernetes` Service there.
-    let mut args = vec!["agent".to_owned(), format!("--api={}", API_PROXY.socket())];
-    args.extend(requirements.args.iter().cloned());
-
-    let mut variables = vec![k8s::field_env("NODE_NAME", "spec.nodeName")];
-    let is_scraped = blueprint.scraped().any(|(_, metrics)| metrics.listener == METRICS);
-    if is_scraped {
-        variables.push(json!({"name": "METRICS_ADDRESS", "value": METRICS.socket()}));
-    }
-    json!({
-        "serviceAccountName": name,
-        "terminationGracePeriodSeconds": 5,
-        "containers": [{
-            "name": "agent",
-            "image": facts.node_image,
-            "imagePullPolicy": "Never",
-            "args": args,
-            "env": variables,
-            "readinessProbe": {
-                "tcpSocket": {"host": "127.0.0.1", "port": BUILTIN_READY.port},
-                "periodSeconds": 1,
-                "timeoutSeconds": 5,
-            },
-            // Only a privileged container may write the node's sysctls and, under SELinux, its files.
-            "securityContext": {"privileged": true},
-            "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}},
-            "volumeMounts": requirements.mounts,
-        }],
-        "volumes": requirements.volumes,
-    })
+fn is_scraped(blueprint: &Blueprint) -> bool {
+    blueprint.scraped().any(|(_, metrics)| metrics.listener == METRICS)
 }

@@ -1,8 +1,9 @@
 //! The StorageClass `local`, and the agent's feature that creates and deletes its volumes.
 
+use keelyard_spec::NodeAgent;
 use serde_json::json;
 
-use super::{Feature, Requirements};
+use super::{Feature, HostDirectory, Requirements};
 use crate::catalog::k8s;
 use crate::node_files::paths;
 use crate::storage::PROVISIONER;
@@ -11,8 +12,8 @@ use crate::{Blueprint, ClassKind, ClusterFacts};
 pub const FEATURE: Feature =
     Feature { is_enabled: |blueprint| blueprint.spec().storage.enabled, components: &[], requirements };
 
-fn requirements(blueprint: &Blueprint, facts: &ClusterFacts) -> Requirements {
-    let in_pod = format!("/host{}", paths::VOLUMES);
+fn requirements(blueprint: &Blueprint, facts: &ClusterFacts, layout: NodeAgent) -> Requirements {
+    let volumes = HostDirectory::new("volumes", paths::VOLUMES);
     let class = json!({
         "provisioner": PROVISIONER,
         "reclaimPolicy": "Delete",
@@ -25,15 +26,14 @@ fn requirements(blueprint: &Blueprint, facts: &ClusterFacts) -> Requirements {
         .user_objects()
         .any(|object| object.kind() == "StorageClass" && object.name() == crate::storage::CLASS);
     Requirements {
-        args: vec![format!("--volumes={in_pod}")],
+        args: vec![format!("--volumes={}", volumes.path_for(layout))],
         rules: vec![
             k8s::rule("", &["persistentvolumeclaims"], k8s::READ),
             k8s::rule("", &["persistentvolumes"], &["get", "list", "watch", "create", "patch", "delete"]),
             k8s::rule("storage.k8s.io", &["storageclasses"], &["get"]),
             k8s::rule("", &["events"], &["create"]),
         ],
-        mounts: vec![k8s::mount("volumes", &in_pod)],
-        volumes: vec![k8s::host_directory("volumes", paths::VOLUMES)],
+        directories: vec![volumes],
         objects: if is_name_taken { Vec::new() } else { vec![class] },
     }
 }

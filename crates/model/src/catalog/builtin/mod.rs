@@ -1,7 +1,10 @@
 //! The `builtin` pod network: a bridge on each node, and a feature of the agent that keeps VXLAN routes between them.
 
-use super::agent::{self, Feature, Requirements};
+use keelyard_spec::NodeAgent;
+
+use super::agent::{self, Feature, HostDirectory, Requirements};
 use super::{Addressing, BuiltinAddon, Component, Placement, PodNetwork, k8s};
+use crate::node_files::paths;
 use crate::ports::{BUILTIN_READY, BUILTIN_VXLAN};
 use crate::{Blueprint, ClusterFacts};
 
@@ -10,7 +13,7 @@ const NAME: &str = "keelyard-network";
 const COMPONENTS: &[Component] =
     &[Component::new(NAME, Placement::EveryNode, &[BUILTIN_VXLAN, BUILTIN_READY]).with_metrics("http", agent::METRICS)];
 
-const FEATURE: Feature = Feature { is_enabled: |_| true, components: &[], requirements };
+pub const FEATURE: Feature = Feature { is_enabled: |_| true, components: &[], requirements };
 
 pub const NETWORK: PodNetwork = PodNetwork {
     addon: BuiltinAddon::new(NAME, COMPONENTS, |blueprint, facts| {
@@ -23,7 +26,7 @@ pub const NETWORK: PodNetwork = PodNetwork {
     proxy_mark: None,
 };
 
-fn requirements(blueprint: &Blueprint, _: &ClusterFacts) -> Requirements {
+fn requirements(blueprint: &Blueprint, _: &ClusterFacts, _: NodeAgent) -> Requirements {
     let network = &blueprint.spec().network;
     // When `builtin` replaces another CNI in a rehearsal, it takes that CNI's port.
     let tunnel = blueprint.tunnel().unwrap_or(BUILTIN_VXLAN);
@@ -34,10 +37,9 @@ fn requirements(blueprint: &Blueprint, _: &ClusterFacts) -> Requirements {
             format!("--port={}", tunnel.port),
         ],
         rules: vec![k8s::rule("", &["nodes"], k8s::READ)],
-        mounts: vec![k8s::mount("cni-config", "/host/etc/cni/net.d"), k8s::mount("cni-plugins", "/host/opt/cni/bin")],
-        volumes: vec![
-            k8s::host_directory("cni-config", "/etc/cni/net.d"),
-            k8s::host_directory("cni-plugins", "/opt/cni/bin"),
+        directories: vec![
+            HostDirectory::new("cni-config", paths::CNI_CONFIG),
+            HostDirectory::new("cni-plugins", paths::CNI_BIN),
         ],
         ..Requirements::default()
     };
@@ -46,8 +48,8 @@ fn requirements(blueprint: &Blueprint, _: &ClusterFacts) -> Requirements {
         requirements.rules.push(k8s::rule("", &["namespaces", "pods"], k8s::WATCH));
         requirements.rules.push(k8s::rule("networking.k8s.io", &["networkpolicies"], k8s::WATCH));
         // The container runtime records there which pod has which address.
-        requirements.mounts.push(k8s::mount_read_only("cni-results", "/host/var/lib/cni/results"));
-        requirements.volumes.push(k8s::host_directory("cni-results", "/var/lib/cni/results"));
+        let results = HostDirectory::new("cni-results", "/var/lib/cni/results");
+        requirements.directories.push(HostDirectory { is_read_only: true, ..results });
     }
     requirements
 }

@@ -3,8 +3,9 @@
 use keelyard_spec::Role;
 use serde_json::{Value, json};
 
+use crate::ClusterFacts;
+use crate::catalog::k8s;
 use crate::ports::{API_PROXY, API_SERVER};
-use crate::{ClusterFacts, POOL_LABEL};
 
 /// A name in every API server's certificate. On unmanaged nodes, the pods resolve it to the control-plane addresses.
 const API_NAME: &str = "kubernetes";
@@ -44,8 +45,7 @@ impl NodeKind {
             Self::Managed => "Exists",
             Self::Unmanaged => "DoesNotExist",
         };
-        let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": POOL_LABEL, "operator": operator}]}]});
-        let mut pod = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}});
+        let mut pod = k8s::pool_label_affinity(operator);
         if self == Self::Unmanaged {
             let servers = facts.nodes.iter().filter(|node| node.role == Role::ControlPlane);
             pod["hostAliases"] = servers.map(|node| json!({"ip": node.address, "hostnames": [API_NAME]})).collect();

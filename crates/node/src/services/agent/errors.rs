@@ -34,11 +34,11 @@ pub struct WatchErrors {
 }
 
 impl WatchErrors {
-    /// Logs an interruption and returns `None`. Fails if the API keeps refusing the pod's token.
+    /// Logs an interruption and returns `None`. Fails if the API keeps refusing the agent's credentials.
     pub fn check<T>(&mut self, listed: Result<T>) -> Result<Option<T>> {
         ensure!(
             !self.unauthorized.persists(listed.as_ref().err(), Instant::now()),
-            "the API server has refused this pod's token for {UNAUTHORIZED_LIMIT:?}; exiting to be restarted"
+            "the API server has refused the agent's credentials for {UNAUTHORIZED_LIMIT:?}; exiting to be restarted"
         );
         Ok(self.log.record(listed))
     }

@@ -1,31 +1,31 @@
 //! The node agent: one process that runs several parts, which share its connection to the API and its metrics page.
 
+mod access;
 mod errors;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use keelyard_kube::Api;
 use keelyard_model::ports;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::timeout;
 
+pub use access::ApiAccess;
 pub use errors::{ErrorLog, WatchErrors};
 
 use super::metrics;
 
-/// The address that the pod's readiness probe connects to.
+/// The address that accepts connections once the agent is ready.
 pub const READY_AT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), ports::BUILTIN_READY.port);
 
 /// One job of the agent. All parts share one thread, so work that blocks belongs in `spawn_blocking`.
 #[async_trait(?Send)]
 pub trait AgentPart: Send + Sync {
-    /// Runs until the agent is stopped. An error stops the whole agent, and kubelet restarts it.
+    /// Runs until the agent is stopped. An error stops the whole agent, and kubelet or systemd restarts it.
     async fn run(&self, api: &Api) -> Result<()>;
 
     /// Returns this part's metrics, in Prometheus's text format.
@@ -39,9 +39,7 @@ pub trait AgentPart: Send + Sync {
 }
 
 /// Runs the parts until SIGTERM. They leave the node as it is, so a restart disturbs no pod.
-///
-/// `proxy` is the node's API proxy, as `host:port`. Where nothing listens there, the `kubernetes` Service is used.
-pub async fn run(parts: Vec<Arc<dyn AgentPart>>, proxy: Option<&str>, metrics_at: Option<SocketAddr>) -> Result<()> {
+pub async fn run(parts: Vec<Arc<dyn AgentPart>>, access: ApiAccess, metrics_at: Option<SocketAddr>) -> Result<()> {
     ensure!(!parts.is_empty(), "no part of the agent is enabled; see `keelyard-node agent --help`");
     if let Some(address) = metrics_at {
         let parts = parts.clone();
@@ -51,23 +49,17 @@ pub async fn run(parts: Vec<Arc<dyn AgentPart>>, proxy: Option<&str>, metrics_at
     }
     // PID 1 of a container ignores SIGTERM unless it handles the signal.
     let mut terminated = signal(SignalKind::terminate())?;
-    let api = connect(proxy).await?;
-    if !parts.iter().any(|part| part.reports_readiness()) {
-        let listener = TcpListener::bind(READY_AT).await.with_context(|| format!("cannot listen on {READY_AT}"))?;
-        tokio::spawn(async move { while listener.accept().await.is_ok() {} });
-    }
     tokio::select! {
-        result = try_join_all(parts.iter().map(|part| part.run(&api))) => result.map(drop),
+        result = run_parts(&parts, &access) => result,
         _ = terminated.recv() => Ok(()),
     }
 }
 
-async fn connect(proxy: Option<&str>) -> Result<Api> {
-    if let Some(proxy) = proxy
-        && !matches!(timeout(Duration::from_secs(1), TcpStream::connect(proxy)).await, Ok(Ok(_)))
-    {
-        eprintln!("nothing listens on {proxy}: using the kubernetes Service");
-        return Api::in_cluster(None);
+async fn run_parts(parts: &[Arc<dyn AgentPart>], access: &ApiAccess) -> Result<()> {
+    let api = access.connect().await?;
+    if !parts.iter().any(|part| part.reports_readiness()) {
+        let listener = TcpListener::bind(READY_AT).await.with_context(|| format!("cannot listen on {READY_AT}"))?;
+        tokio::spawn(async move { while listener.accept().await.is_ok() {} });
     }
-    Api::in_cluster(proxy)
+    try_join_all(parts.iter().map(|part| part.run(&api))).await.map(drop)
 }

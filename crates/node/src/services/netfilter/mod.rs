@@ -1,6 +1,6 @@
 //! Keeps other users of the host's netfilter, such as Docker, ufw and nftables.service, from cutting off pods.
 //!
-//! It runs on the host and not in the node agent, since only the host's own `iptables` is sure to fit the rules there.
+//! It runs on the host and never in a pod, since only the host's own `iptables` is sure to fit the rules there.
 
 pub mod forward_chain;
 mod kube_proxy;

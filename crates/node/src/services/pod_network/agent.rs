@@ -40,7 +40,7 @@ impl AgentPart for PodNetworkOptions {
     }
 }
 
-/// Maintains the network. It returns only after a failure at startup, or if the API keeps rejecting its token.
+/// Maintains the network. It returns only after a failure at startup, or if the API keeps rejecting its credentials.
 pub async fn run_agent(api: &Api, options: &PodNetworkOptions) -> Result<()> {
     for plugin in cni::install_plugins(&options.plugins, &options.root)? {
         eprintln!("installed the plugin {plugin}");

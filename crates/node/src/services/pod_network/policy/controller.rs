@@ -25,7 +25,7 @@ const POLICY_GRACE: Duration = Duration::from_millis(5);
 /// How often attachments are read where inotify is unavailable.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Sets `is_enforcing` once the first rules are loaded. It returns only if the API keeps rejecting the token.
+/// Sets `is_enforcing` once the first rules are loaded. It returns only if the API keeps rejecting its credentials.
 pub async fn run(
     api: &Api,
     options: &PodNetworkOptions,
