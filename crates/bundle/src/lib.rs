@@ -34,6 +34,7 @@ mod used_downloads;
 
 pub use addon_files::AddonFiles;
 pub use cache::Cache;
+pub use digest::Sha256;
 pub use node_image::{node_binary_advice, node_image_command};
 pub use progress::{NoProgress, Progress, Task};
 pub use remote::{DigestChanged, RemoteAccess};

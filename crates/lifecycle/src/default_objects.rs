@@ -6,23 +6,32 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use keelyard_bundle::Sha256;
 use keelyard_kube::Kind;
 use keelyard_kube::object::{items, name, namespace, text};
 use keelyard_pki::random;
+use keelyard_protocol::files::parse_versioned;
+use keelyard_spec::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 pub const RBAC_KINDS: [Kind; 4] = [Kind::CLUSTER_ROLE, Kind::CLUSTER_ROLE_BINDING, Kind::ROLE, Kind::ROLE_BINDING];
 const BOOTSTRAPPING_LABEL: &str = "kubernetes.io/bootstrapping";
 const CONTROLLER_PREFIX: &str = "system:controller:";
 
-#[derive(Serialize, Deserialize)]
 pub struct DefaultObjects {
-    version: u32,
     /// The objects by their key in etcd.
+    objects: BTreeMap<String, Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct CacheFile {
+    version: u32,
+    /// Covers the objects and their Kubernetes version, since etcd accepts whatever is written into it.
+    sha256: Sha256,
     objects: BTreeMap<String, Value>,
 }
 
@@ -44,7 +53,20 @@ impl DefaultObjects {
             let blank = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata});
             objects.insert(etcd_key(&Kind::SERVICE_ACCOUNT, account), blank);
         }
-        Self { version: FORMAT_VERSION, objects }
+        Self { objects }
+    }
+
+    pub fn into_cache_file(self, kubernetes: Version) -> Result<Vec<u8>> {
+        let sha256 = checksum(kubernetes, &self.objects)?;
+        Ok(serde_json::to_vec(&CacheFile { version: FORMAT_VERSION, sha256, objects: self.objects })?)
+    }
+
+    /// Fails if the file was changed, or was written for another Kubernetes version.
+    pub fn from_cache_file(json: &[u8], kubernetes: Version) -> Result<Self> {
+        let CacheFile { sha256, objects, .. } = parse_versioned(json, FORMAT_VERSION)?;
+        ensure!(sha256 == checksum(kubernetes, &objects)?, "the cached objects do not match their checksum");
+        ensure!(objects.values().all(|object| object["metadata"].is_object()), "a cached object has no metadata");
+        Ok(Self { objects })
     }
 
     /// The keys and values for one new cluster's etcd. The API server reads JSON there as well as protobuf.
@@ -58,6 +80,10 @@ impl DefaultObjects {
         }
         Ok(entries)
     }
+}
+
+fn checksum(kubernetes: Version, objects: &BTreeMap<String, Value>) -> Result<Sha256> {
+    Ok(Sha256::of(serde_json::to_vec(&(kubernetes, objects))?))
 }
 
 /// An object that anyone but the API server has written, such as a user's add-on, must not reach another cluster.
@@ -124,12 +150,30 @@ mod tests {
         DefaultObjects::select(&[(Kind::CLUSTER_ROLE_BINDING, bindings)], &["job", "edited", "coredns"].map(account))
     }
 
+    fn version(text: &str) -> Version {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn a_cache_file_is_used_only_unchanged_and_for_its_own_version() {
+        let file = String::from_utf8(defaults().into_cache_file(version("1.34.3")).unwrap()).unwrap();
+        let read = |file: &str, kubernetes| DefaultObjects::from_cache_file(file.as_bytes(), version(kubernetes));
+        assert_eq!(read(&file, "1.34.3").unwrap().objects, defaults().objects);
+        assert!(read(&file, "1.33.4").is_err());
+        assert!(read(&file.replace("kube-system", "kube-public"), "1.34.3").is_err());
+        assert!(read(&file[..file.len() / 2], "1.34.3").is_err());
+
+        let malformed = DefaultObjects { objects: [("/registry/roles/a".to_owned(), json!(7))].into() };
+        let file = malformed.into_cache_file(version("1.34.3")).unwrap();
+        assert!(DefaultObjects::from_cache_file(&file, version("1.34.3")).is_err());
+    }
+
     #[test]
     fn only_what_the_components_wrote_is_kept_and_without_its_identity() {
         let defaults = defaults();
         let keys = ["/registry/clusterrolebindings/system:controller:job", "/registry/serviceaccounts/kube-system/job"];
         assert_eq!(Vec::from_iter(defaults.objects.keys()), keys);
-        let stored = serde_json::to_string(&defaults).unwrap();
+        let stored = String::from_utf8(defaults.into_cache_file(version("1.34.3")).unwrap()).unwrap();
         for private in ["of-the-first-cluster", "resourceVersion", "secrets"] {
             assert!(!stored.contains(private), "{stored}");
         }

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use jiff::Timestamp;
 use keelyard_kube::{Kind, ListScope};
-use keelyard_protocol::files::{parent_directory, parse_versioned, write_if_changed};
+use keelyard_protocol::files::{parent_directory, write_if_changed};
 use keelyard_protocol::request::PrefillEtcd;
 
 use super::StepContext;
-use crate::default_objects::{DefaultObjects, FORMAT_VERSION, RBAC_KINDS};
+use crate::default_objects::{DefaultObjects, RBAC_KINDS};
 use crate::step::Step;
 
 pub(super) async fn prefill_etcd(cx: StepContext<'_>, step: &Step, node: &str) -> Result<()> {
@@ -40,7 +40,7 @@ fn cache_file(cx: StepContext<'_>) -> PathBuf {
 }
 
 fn read_cache(cx: StepContext<'_>) -> Result<DefaultObjects> {
-    parse_versioned(&fs_err::read(cache_file(cx))?, FORMAT_VERSION)
+    DefaultObjects::from_cache_file(&fs_err::read(cache_file(cx))?, cx.live.desired.spec.kubernetes.version)
 }
 
 async fn write_cache(cx: StepContext<'_>) -> Result<()> {
@@ -51,9 +51,9 @@ async fn write_cache(cx: StepContext<'_>) -> Result<()> {
         rbac.push((kind, objects));
     }
     let accounts = api.list(&Kind::SERVICE_ACCOUNT, &ListScope::namespace("kube-system")).await?;
-    let defaults = DefaultObjects::select(&rbac, &accounts);
+    let content = DefaultObjects::select(&rbac, &accounts).into_cache_file(cx.live.desired.spec.kubernetes.version)?;
 
     let file = cache_file(cx);
     fs_err::create_dir_all(parent_directory(&file))?;
-    write_if_changed(&file, &serde_json::to_vec(&defaults)?, 0o644).map(drop)
+    write_if_changed(&file, &content, 0o644).map(drop)
 }
