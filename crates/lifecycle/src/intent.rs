@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use keelyard_model::node_files::paths;
 use keelyard_model::{Blueprint, ClusterFacts, Flow, PoolPlan};
 use keelyard_protocol::{Phase, PhaseSelection, PhaseTrait};
-use keelyard_spec::{Cni, ManagedBy, Spec};
+use keelyard_spec::{Cni, ManagedBy, NodeAgent, Spec};
 
 use crate::reboot::NodeSelection;
 use crate::record::PodRanges;
@@ -95,10 +95,15 @@ impl Desired {
             pools: spec.pools.iter().filter_map(|pool| blueprint.pool(&pool.name)).cloned().collect(),
             addon_flows: blueprint.addon_flows().to_vec(),
             phases,
-            has_pod_network: has_cni && phases.covers_trait(PhaseTrait::NeededForPods),
+            has_pod_network: has_cni && lets_pods_run(spec, phases),
             has_ordered_addons: phases.has(Phase::ListedAddons) && an_addon_is_ordered(blueprint),
             may_delete_volumes: false,
         }
+    }
+
+    /// Whether the selected phases include everything that pods need in order to run.
+    pub fn lets_pods_run(&self) -> bool {
+        lets_pods_run(&self.spec, self.phases)
     }
 
     pub fn is_managed_by_terraform(&self) -> bool {
@@ -123,6 +128,11 @@ impl Desired {
     }
 }
 
+fn lets_pods_run(spec: &Spec, phases: PhaseSelection) -> bool {
+    let lacks_agent = spec.node_agent == NodeAgent::Service && !phases.has(Phase::PodNetwork);
+    phases.covers_trait(PhaseTrait::NeededForPods) && !lacks_agent
+}
+
 fn an_addon_is_ordered(blueprint: &Blueprint) -> bool {
     let addons = blueprint.addons(&ClusterFacts::placeholder(blueprint.spec()));
     addons.iter().any(keelyard_addons::may_be_deferred)
@@ -137,4 +147,18 @@ fn an_addon_installs_a_cni(blueprint: &Blueprint) -> bool {
     };
     let addons = blueprint.addons(&ClusterFacts::placeholder(blueprint.spec()));
     addons.iter().flat_map(|addon| &addon.objects).any(mounts_cni_config)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::tests::spec;
+
+    #[test]
+    fn pods_need_the_phase_that_installs_the_agent_only_where_it_is_a_service() {
+        let skipped = PhaseSelection::all().without(&[Phase::PodNetwork]);
+        assert!(lets_pods_run(&spec("name: a"), PhaseSelection::all()));
+        assert!(!lets_pods_run(&spec("name: a"), skipped));
+        assert!(lets_pods_run(&spec("name: a\nnodeAgent: daemonSet"), skipped));
+    }
 }

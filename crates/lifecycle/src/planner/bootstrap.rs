@@ -94,7 +94,7 @@ fn can_create_first_pods(cx: &PlanContext) -> bool {
     spec.provider.kind() == ProviderKind::Local
         && cx.active_control_plane().count() == 1
         && spec.network.cni == Cni::Builtin
-        && cx.desired.phases.covers_trait(PhaseTrait::NeededForPods)
+        && cx.desired.lets_pods_run()
         && cx.desired.phases.covers(&[Phase::Addons])
 }
 

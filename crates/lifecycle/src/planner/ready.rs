@@ -76,7 +76,7 @@ fn await_ready(cx: &PlanContext, schedule: &mut Schedule) -> Result<PlanOutcome>
         schedule.in_parallel(None, vec![wait.on_failure(OnFailure::StopWith(advice.to_owned()))]);
     }
 
-    if !phases.covers_trait(PhaseTrait::NeededForPods) {
+    if !cx.desired.lets_pods_run() {
         return not_ready(PHASES_LEFT_OUT);
     }
     let is_ready = |node: &NodeSnapshot| cx.snapshot.node_object(node.name()).is_some_and(node::is_ready);
