@@ -126,10 +126,6 @@ impl NodeAgent {
     pub(crate) fn default_value() -> Self {
         Self::DaemonSet
     }
-
-    pub fn is_daemon_set(&self) -> bool {
-        *self == Self::DaemonSet
-    }
 }
 
 impl Arch {

@@ -46,7 +46,7 @@ pub struct Spec {
     /// How the [node agent](architecture.md#the-node-agent) runs: as a `daemonSet`, or as a systemd `service`, which
     /// starts sooner and is available only on `local`. It cannot change after the cluster is created. Default:
     /// `service` for a new local cluster, otherwise `daemonSet`.
-    #[serde(default = "NodeAgent::default_value", skip_serializing_if = "NodeAgent::is_daemon_set")]
+    #[serde(default = "NodeAgent::default_value")]
     pub node_agent: NodeAgent,
     /// The node pools. All nodes of a pool have the same settings. Default: a pool `control` with one control-plane
     /// node, and a pool `workers` with two workers.

@@ -19,8 +19,8 @@ fn only_a_new_local_cluster_gets_the_service() {
 
 #[test]
 fn a_stored_spec_without_the_field_keeps_its_daemon_set() {
-    let stored = json!(spec("nodeAgent: daemonSet"));
-    assert!(stored.get("nodeAgent").is_none());
+    let mut stored = json!(spec("nodeAgent: daemonSet"));
+    assert_eq!(stored.as_object_mut().unwrap().remove("nodeAgent"), Some(json!("daemonSet")));
     let previous: Spec = serde_json::from_value(stored).unwrap();
     assert_eq!(reapply(&previous, "").unwrap().node_agent, NodeAgent::DaemonSet);
     assert_one_error(reapply(&previous, "nodeAgent: service"), "nodeAgent cannot change from daemonSet to service");
