@@ -8,7 +8,7 @@ use futures::future::join_all;
 use keelyard_kube::object::text;
 use keelyard_model::{Blueprint, Flow};
 use keelyard_protocol::probe::{ProbeOutcome, ProbeResult};
-use keelyard_spec::Protocol;
+use keelyard_spec::{NodeAgent, Protocol};
 
 use super::NotApplicable;
 use super::cluster_under_test::ProbeNode;
@@ -46,9 +46,14 @@ fn why_pods_are_cut_off(expected: &Blueprint, broken: &[(&str, &str)]) -> String
         |flow: &&Flow| expected.tunnel().is_some_and(|tunnel| flow.carries(tunnel.protocol, tunnel.port));
     let flows: Vec<_> = expected.flows().iter().filter(carries_tunnel).map(Flow::to_string).collect();
     let cause = if broken.iter().any(|(from, to)| from == to) {
-        "Even pods on one node are cut off, so a firewall on it probably drops forwarded packets. See `nft list \
-         ruleset` and `journalctl -u keelyard-netfilter` there"
-            .to_owned()
+        let service = match expected.spec().node_agent {
+            NodeAgent::DaemonSet => "keelyard-netfilter",
+            NodeAgent::Service => "keelyard-agent",
+        };
+        format!(
+            "Even pods on one node are cut off, so a firewall on it probably drops forwarded packets. See `nft list \
+             ruleset` and `journalctl -u {service}` there"
+        )
     } else if flows.is_empty() {
         "The pod network's routes or tunnel between those nodes probably do not work".to_owned()
     } else {
@@ -167,6 +172,7 @@ mod tests {
         let blueprint = Blueprint::new(&spec("name: a"), &Spans::none(), UserObjects::new()).unwrap();
         let between = why_pods_are_cut_off(&blueprint, &[("a", "b")]);
         assert!(between.contains("from a to b") && between.contains("8472/udp"), "{between}");
-        assert!(why_pods_are_cut_off(&blueprint, &[("a", "a"), ("a", "b")]).contains("forwarded packets"));
+        let within = why_pods_are_cut_off(&blueprint, &[("a", "a"), ("a", "b")]);
+        assert!(within.contains("forwarded packets") && within.contains("-u keelyard-agent"), "{within}");
     }
 }
