@@ -1,6 +1,7 @@
 //! Runs external commands, each with a timeout.
 
 use std::io::Read;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -47,8 +48,13 @@ pub fn query(binary: &str, arguments: &[&str]) -> Result<String> {
 }
 
 pub fn is_installed(binary: &str) -> bool {
+    resolve(binary).is_some()
+}
+
+/// Finds the binary on `PATH`, and follows its symbolic links.
+pub fn resolve(binary: &str) -> Option<PathBuf> {
     let directories = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&directories).any(|directory| directory.join(binary).exists())
+    std::env::split_paths(&directories).find_map(|directory| directory.join(binary).canonicalize().ok())
 }
 
 /// Returns the command's stdout or its error message, for diagnostics.

@@ -23,7 +23,7 @@ const OVERDUE_AFTER: Duration = Duration::from_millis(500);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(700);
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How much longer a cluster's only API server goes unchecked while it is ready, and no connection opens or closes.
-const QUIET_INTERVAL: Duration = Duration::from_secs(3);
+const QUIET_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Keeps the backend's health up to date for as long as anything uses it.
 pub async fn keep_checking(backend: Weak<Backend>, shared: Arc<SharedState>) {

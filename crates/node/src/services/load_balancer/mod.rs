@@ -127,6 +127,7 @@ impl LoadBalancer {
             input.send_if_modified(|input| std::mem::replace(&mut input.is_leader, is_leader) != is_leader);
         };
         let latest = || latest_candidacy.borrow().clone();
+        let mut changes = latest_candidacy.subscribe();
         let mut errors = ErrorLog::default();
         loop {
             // A port that is taken is retried, since the agent's other parts must go on.
@@ -136,7 +137,12 @@ impl LoadBalancer {
                 while let Some((_, candidacy)) = latest().filter(|(address, _)| *address == own) {
                     speaker.step(&candidacy);
                     report(speaker.held().len(), speaker.holds(LEADERSHIP));
-                    speaker.pause_answering_arp().await;
+                    if candidacy.ranks.is_empty() {
+                        // No Service needs an address, so there is nothing to do until that changes.
+                        let _ = changes.changed().await;
+                    } else {
+                        speaker.pause_answering_arp().await;
+                    }
                 }
                 report(0, false);
             }

@@ -4,6 +4,7 @@
 //! the same reason this chain cannot undo a drop by NetworkPolicy or by the cluster's firewall, which have their own
 //! tables.
 
+use std::collections::BTreeSet;
 use std::io::Cursor;
 
 use anyhow::Result;
@@ -63,7 +64,9 @@ fn binaries(nft_tables: Option<&str>) -> Vec<&'static str> {
     if nft_tables.is_some_and(|tables| has_table(tables, "ip filter")) {
         binaries.push("iptables-nft");
     }
-    binaries.retain(|binary| command::is_installed(binary));
+    // The default is usually a link to one of the other two, whose backend is then listed only once.
+    let mut programs = BTreeSet::new();
+    binaries.retain(|binary| command::resolve(binary).is_some_and(|program| programs.insert(program)));
     binaries
 }
 
