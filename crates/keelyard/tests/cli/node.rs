@@ -26,7 +26,7 @@ fn it_knows_every_command_and_flag_that_units_and_manifests_use() {
     let sandbox = Sandbox::with("nodeAgent: daemonSet");
     let spec: Spec = from_value(sandbox.run("render spec -o json").json()).unwrap();
     let spec = Spec { node_agent: NodeAgent::Service, ..spec };
-    let blueprint = Blueprint::new(&spec, &Spans::default(), UserObjects::new()).unwrap();
+    let blueprint = Blueprint::new(&spec, &Spans::none(), UserObjects::new()).unwrap();
     let agent = AgentService::of(&blueprint, &ClusterFacts::placeholder(&spec), "a").unwrap();
     let Spec { kubernetes, network, .. } = spec;
     let address = [192, 0, 2, 1].into();
