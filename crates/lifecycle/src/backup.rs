@@ -1,6 +1,7 @@
 //! `keelyard backup`: takes a backup on demand, and downloads it to this machine.
 
 mod catalog;
+mod info;
 mod sources;
 
 use std::fs::File;
@@ -18,7 +19,8 @@ use keelyard_protocol::request;
 use keelyard_provider::Machine;
 use tokio::io::AsyncReadExt;
 
-pub use self::catalog::{BackupInfo, fetch, list};
+pub use self::catalog::{fetch, list};
+pub use self::info::BackupInfo;
 use crate::keys::BackupKey;
 use crate::remote::RemoteNode;
 use crate::{Cluster, refuse};

@@ -6,6 +6,7 @@ mod backup_key;
 mod host;
 mod kubeadm;
 mod manifest;
+mod node;
 mod objects;
 mod rebuild;
 
@@ -16,7 +17,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
-use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use keelyard_engine::{ClusterState, DamagedDocument, StateDocument, write_atomically};
 use keelyard_protocol::backup::BackupSecretKey;
@@ -25,6 +25,7 @@ use keelyard_spec::{Overlay, Parsed, ProviderKind, Report, SourceFile, Spec, Spe
 
 pub use self::backup_key::BackupKeyChoice;
 use self::host::InspectedHost;
+use self::node::DiscoveredNode;
 use self::objects::ClusterObjects;
 use self::rebuild::KeysOnNode;
 use crate::access::ApiConnection;
@@ -47,14 +48,6 @@ pub enum AdoptOutcome {
     Rebuilt,
     /// State had the cluster already.
     AlreadyManaged,
-}
-
-/// A node that is part of the cluster.
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct DiscoveredNode {
-    name: String,
-    address: Ipv4Addr,
-    pod_range: Option<Ipv4Net>,
 }
 
 /// Adopts the cluster. The record is written last, so a run that is killed has adopted nothing and can be repeated.

@@ -7,7 +7,8 @@ use keelyard_model::node_files::{ControlPlaneComponent, paths};
 use keelyard_spec::{BundleSource, Certificates, Cni, EtcdMaintenance, Spec, Version};
 
 use super::host::{InspectedHost, KUBELET_UNIT, NODE_NAME};
-use super::{ClusterObjects, DiscoveredNode};
+use super::node::DiscoveredNode;
+use super::objects::ClusterObjects;
 use crate::frozen_defaults::FrozenDefaults;
 use crate::keys::Keys;
 use crate::planner::is_managed;

@@ -13,7 +13,7 @@ use keelyard_spec::{Location, Spec};
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt};
 
-use super::catalog::{BackupInfo, is_directory_of};
+use super::info::{BackupInfo, is_directory_of};
 use super::{WriteFailed, save_output};
 use crate::remote::RemoteNode;
 use crate::{Cluster, CommandContext, buckets, providers};

@@ -11,7 +11,7 @@ use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 use object_store::{CredentialProvider, ObjectStore};
 
 use super::log::LoggingConnector;
-use super::{credential_error, options_for, retries, variable};
+use super::settings::{credential_error, options_for, retries, variable};
 
 const ENDPOINT: &str = "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE";
 

@@ -10,17 +10,16 @@ mod gcs;
 mod log;
 #[cfg(feature = "aws")]
 mod s3;
+#[cfg(any(feature = "aws", feature = "gce"))]
+mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use keelyard_engine::{StateBucket, StateStore};
 use keelyard_spec::Location;
 use object_store::ObjectStore;
-#[cfg(any(feature = "aws", feature = "gce"))]
-use object_store::{ClientOptions, RetryConfig};
 
 #[cfg(feature = "gce")]
 use self::gcs::Gcs;
@@ -30,7 +29,7 @@ use self::s3::S3;
 static WARNING_SINK: OnceLock<fn(&str)> = OnceLock::new();
 
 /// Sets where warnings about state go, such as that a file is damaged. State is read before a command has an
-/// [`Reporter`](crate::Observer), so this is set once for the process.
+/// [`Observer`](crate::Observer), so this is set once for the process.
 pub fn send_state_warnings_to(sink: fn(&str)) {
     WARNING_SINK.get_or_init(|| sink);
 }
@@ -81,27 +80,4 @@ fn bucket_of(location: &Location) -> Result<Box<dyn StateBucket>> {
         #[cfg(not(feature = "gce"))]
         Location::Gs { .. } => Err(crate::compiled_in::missing_bucket(&url, keelyard_spec::ProviderKind::Gce)),
     }
-}
-
-/// Cloud Storage accepts one write per second to an object, so the retries must span several seconds.
-#[cfg(any(feature = "aws", feature = "gce"))]
-fn retries() -> RetryConfig {
-    RetryConfig { max_retries: 10, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() }
-}
-
-/// The client options for an endpoint that the user chose, which may be plain HTTP. `setting` names where it came from.
-#[cfg(any(feature = "aws", feature = "gce"))]
-fn options_for(endpoint: &str, setting: &str) -> Result<(url::Url, ClientOptions)> {
-    let url = url::Url::parse(endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let url = url.with_context(|| format!("`{endpoint}` is not an HTTP URL; correct {setting}"))?;
-    let options = ClientOptions::new().with_allow_http(url.scheme() == "http");
-    Ok((url, options))
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-fn credential_error(store: &'static str, error: anyhow::Error) -> object_store::Error {
-    object_store::Error::Generic { store, source: format!("{error:#}").into() }
 }

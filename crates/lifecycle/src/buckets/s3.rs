@@ -17,7 +17,7 @@ use object_store::{Certificate, CredentialProvider, ObjectStore};
 use tokio::sync::Mutex;
 
 use super::log::LoggingConnector;
-use super::{credential_error, options_for, retries, variable};
+use super::settings::{credential_error, options_for, retries, variable};
 
 const DEFAULT_REGION: &str = "us-east-1";
 const NO_CREDENTIALS: &str =

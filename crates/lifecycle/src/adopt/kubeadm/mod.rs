@@ -20,7 +20,8 @@ use serde_json::{Value, json};
 
 pub use self::nodes::require_kubeadm_nodes;
 use super::host::InspectedHost;
-use super::{ClusterObjects, DiscoveredNode};
+use super::node::DiscoveredNode;
+use super::objects::ClusterObjects;
 use crate::refuse;
 
 /// The defaults of a new cluster that would change how an adopted one behaves. Each is off unless the spec asks for it.

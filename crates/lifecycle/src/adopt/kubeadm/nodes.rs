@@ -8,8 +8,8 @@ use keelyard_spec::Role;
 use serde_json::json;
 
 use super::{Analysis, require_no_problems};
-use crate::adopt::DiscoveredNode;
 use crate::adopt::host::InspectedHost;
+use crate::adopt::node::DiscoveredNode;
 
 /// Checks for the problems that are visible without the API, and that would keep keelyard from reaching it.
 pub fn require_kubeadm_nodes(hosts: &[InspectedHost]) -> Result<()> {
