@@ -150,7 +150,7 @@ async fn run() -> Result<ExitCode> {
             is_linear &= ratio <= MAX_SLOWDOWN;
         }
     }
-    println!("The aim is a ratio of at most {MAX_SLOWDOWN}: {}.", if is_linear { "met" } else { "missed" });
+    println!("The target is a ratio of at most {MAX_SLOWDOWN}: {}.", if is_linear { "met" } else { "missed" });
     Ok(if is_linear { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -69,7 +69,7 @@ fn main() -> ExitCode {
             is_met &= ratio >= TARGET_RATIO;
         });
     }
-    println!("The aim is a ratio of at least {TARGET_RATIO}: {}.", if is_met { "met" } else { "missed" });
+    println!("The target is a ratio of at least {TARGET_RATIO}: {}.", if is_met { "met" } else { "missed" });
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

@@ -85,7 +85,7 @@ impl Cluster {
         if let Some(KubeconfigUser { user, groups, .. }) = teammate {
             if let Some(reserved) = groups.iter().chain([user]).find(|name| name.starts_with("system:")) {
                 refuse!(
-                    "`{reserved}` is one of Kubernetes' own names, whose rights nothing can take back; choose another"
+                    "`{reserved}` is reserved by Kubernetes, and its permissions cannot be revoked; choose another"
                 );
             }
             if user.trim().is_empty() {

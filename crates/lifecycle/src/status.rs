@@ -30,7 +30,7 @@ const APPLY_STARTS: &str = "`keelyard apply` starts";
 #[derive(Clone, Debug, Serialize)]
 pub struct ClusterStatus {
     pub name: String,
-    /// etcd takes writes, every node of keelyard's is Ready and has cluster DNS, and every add-on is rolled out.
+    /// etcd accepts writes, every managed node is Ready with its agent and cluster DNS, and every add-on is rolled out.
     pub ready: bool,
     /// It is a local cluster, and none of its nodes runs.
     pub stopped: bool,

@@ -35,8 +35,8 @@ pub async fn render_terraform(
     require_no_removed_nodes(&record, loaded)?;
     warn_of_dropped_groups(tools, &record, spec);
     let keys = KeyRing::open(&state, &record, None, tools).await?;
-    let aim = desired_cloud_state(tools, &loaded.blueprint, &record, &*keys.get()?);
-    let exporter = providers::exporter(&state, spec, &record, aim)?;
+    let desired = desired_cloud_state(tools, &loaded.blueprint, &record, &*keys.get()?);
+    let exporter = providers::exporter(&state, spec, &record, desired)?;
     let directory = match ExportDirectory::check(directory, &spec.name, &record.id, exporter.export(lookup).await?) {
         Ok(directory) => directory,
         Err(error) => refuse!("{error:#}"),

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use crate::host::{cgroups, files, processes, tool};
 use crate::layout::DataDir;
 
-pub const NOT_ROOT: &str = "local nodes need root rights: run this command with sudo";
+pub const NOT_ROOT: &str = "local nodes need root: run this command with sudo";
 
 /// Each required binary, with the package that provides it.
 const TOOLS: [(&str, &str); 9] = [

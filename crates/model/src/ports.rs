@@ -19,9 +19,9 @@ pub const CONTROLLER_MANAGER: Listener = Listener::tcp(10257, "health and metric
 pub const SCHEDULER: Listener = Listener::tcp(10259, "health and metrics");
 
 /// The proxy on every node that forwards to any ready API server.
-pub const API_PROXY: Listener = Listener::tcp(6444, "the way to any API server").on_loopback();
+pub const API_PROXY: Listener = Listener::tcp(6444, "proxy to any API server").on_loopback();
 /// The proxy on control-plane nodes that forwards to the node's own API server.
-pub const API_PROXY_OWN: Listener = Listener::tcp(6445, "the way to the node's own API server").on_loopback();
+pub const API_PROXY_OWN: Listener = Listener::tcp(6445, "proxy to the node's own API server").on_loopback();
 
 pub const KUBE_PROXY_METRICS: Listener = Listener::tcp(10249, "metrics").on_loopback();
 pub const KUBE_PROXY_HEALTH: Listener = Listener::tcp(10256, "health");

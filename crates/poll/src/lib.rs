@@ -1,4 +1,4 @@
-//! Paces every loop that polls for a condition or retries a call.
+//! Paces loops that poll for a condition or retry a call.
 //!
 //! A [`Poller`] holds the pauses and the timeout. The loop stays with the caller, which knows what is worth another
 //! attempt and how to word a timeout. [`Poller::until_ok`] is the whole loop for a caller that retries every error.

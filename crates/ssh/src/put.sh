@@ -2,9 +2,9 @@
 # Arguments: PATH MODE SIZE. Makes standard input that file, whole or not at all.
 set -eu
 export LC_ALL=C
-folder=${1%/*}/
-mkdir -p "$folder"
-part=$(mktemp "$folder.keelyard-upload.XXXXXX")
+directory=${1%/*}/
+mkdir -p "$directory"
+part=$(mktemp "$directory.keelyard-upload.XXXXXX")
 trap 'rm -f "$part"' EXIT
 trap 'exit 1' HUP INT PIPE TERM
 cat >"$part"

@@ -121,7 +121,7 @@ pub fn operator_policy(spec: &Spec) -> Result<OperatorPolicy> {
         "Save it as policy.json, run `aws iam create-policy --policy-name keelyard --policy-document file://policy.json`, \
          and attach the policy to whoever runs keelyard.",
         "When you take a feature out of the spec, keep the former policy until `apply` has removed its resources.",
-        "It lets its holder make roles with any rights, so give it only to those who administer the account.",
+        "This policy can create roles with any permissions, so give it only to the account's administrators.",
         "If a bucket for state or backups is encrypted with a KMS key of yours, also allow kms:Decrypt and \
          kms:GenerateDataKey on that key.",
     ];

@@ -140,7 +140,7 @@ fn diagnose(log: &str, keyring: &Path) -> String {
 pub fn require_root() -> Result<()> {
     ensure!(
         rustix::process::geteuid().is_root(),
-        "the Debian root for nodes and images needs root rights: run this command with sudo"
+        "building the nodes' root filesystem needs root: run this command with sudo"
     );
     Ok(())
 }

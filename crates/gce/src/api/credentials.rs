@@ -10,6 +10,7 @@ use google_cloud_auth::credentials::{
     user_account,
 };
 use google_cloud_auth::errors::CredentialsError;
+use keelyard_poll::Poller;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
@@ -44,6 +45,7 @@ impl Credentials {
             return Ok(Token { text: text.trim().to_owned(), quota_project: None });
         }
         let mut cached = self.0.lock().await;
+        let mut poller = Poller::exponential(Duration::from_millis(100), 2.0, Duration::MAX);
         let mut attempt = 0;
         loop {
             attempt += 1;
@@ -62,7 +64,7 @@ impl Credentials {
                 }
                 Err(error) if error.is_transient() && attempt < MAX_ATTEMPTS => {
                     tracing::info!("retrying the login to Google Cloud");
-                    tokio::time::sleep(Duration::from_millis(50 << attempt)).await;
+                    poller.wait().await;
                 }
                 Err(error) => return Err(anyhow!("{}", cause_of(error)).context(context)),
             }

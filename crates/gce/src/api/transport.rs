@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use keelyard_engine::{ProviderError, log_request, log_retry};
+use keelyard_poll::Poller;
 use reqwest::RequestBuilder;
 
 use super::ApiError;
@@ -17,6 +18,7 @@ pub async fn exchange(request: RequestBuilder) -> Result<Vec<u8>, ProviderError>
     let request = request?;
     let host = request.url().host_str().unwrap_or_default();
     let call = format!("GCE {} {host}{}", request.method(), request.url().path());
+    let mut poller = Poller::exponential(Duration::from_millis(100), 2.0, Duration::MAX);
     let mut attempt = 0;
     loop {
         attempt += 1;
@@ -45,6 +47,6 @@ pub async fn exchange(request: RequestBuilder) -> Result<Vec<u8>, ProviderError>
             return Err(failure);
         }
         log_retry(&call, status);
-        tokio::time::sleep(Duration::from_millis(50 << attempt)).await;
+        poller.wait().await;
     }
 }

@@ -1,9 +1,9 @@
 #!/bin/sh
-# Arguments: OWNER_FILE CRI_SOCKET FOLDERS MODULES FIREWALL_FILE CLUSTER NODE [COMMAND...]
-# Prints one fact a line, as KEY VALUE, and changes nothing. FOLDERS and MODULES are lists of words.
+# Arguments: OWNER_FILE CRI_SOCKET DIRECTORIES MODULES FIREWALL_FILE CLUSTER NODE [COMMAND...]
+# Prints one fact a line, as KEY VALUE, and changes nothing. DIRECTORIES and MODULES are lists of words.
 # If the host is that node of that cluster, it then runs the command, which gets the standard input.
 export LC_ALL=C LANGUAGE=C
-owner=$1 state=${1%/*} socket=$2 folders=$3 modules=$4 firewall=$5 cluster=$6 node=$7
+owner=$1 state=${1%/*} socket=$2 directories=$3 modules=$4 firewall=$5 cluster=$6 node=$7
 shift 7
 exec 3<&0 </dev/null
 
@@ -87,10 +87,10 @@ done
         echo "reboots unattended-upgrades"
 } 2>/dev/null
 
-for folder in $folders; do
-    existing=$folder
+for directory in $directories; do
+    existing=$directory
     while [ ! -e "$existing/" ]; do existing=${existing%/*}; done
-    echo "disk $folder $(stat -L -c %d "$existing/") $(stat -f -c '%a %S' "$existing/")"
+    echo "disk $directory $(stat -L -c %d "$existing/") $(stat -f -c '%a %S' "$existing/")"
 done
 
 for trace in /etc/kubernetes/kubelet.conf /etc/kubernetes/admin.conf /etc/kubernetes/pki/ca.crt \
@@ -99,9 +99,9 @@ for trace in /etc/kubernetes/kubelet.conf /etc/kubernetes/admin.conf /etc/kubern
     [ -e "$trace" ] && echo "trace $trace"
 done
 # A reset empties these, so what is in them now would be lost.
-for folder in /etc/kubernetes/manifests /var/lib/etcd /var/lib/kubelet; do
-    for entry in "$folder"/*; do
-        [ -e "$entry" ] && [ "$entry" != "$folder/lost+found" ] && echo "trace $folder" && break
+for directory in /etc/kubernetes/manifests /var/lib/etcd /var/lib/kubelet; do
+    for entry in "$directory"/*; do
+        [ -e "$entry" ] && [ "$entry" != "$directory/lost+found" ] && echo "trace $directory" && break
     done
 done
 for file in /etc/cni/net.d/*.conf /etc/cni/net.d/*.conflist /etc/cni/net.d/*.json; do

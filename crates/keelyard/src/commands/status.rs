@@ -21,7 +21,7 @@ fn describe(ClusterStatus { name, ready, stopped, nodes, addons, etcd, warnings 
     if stopped {
         return super::power::stopped_message(&name);
     }
-    let yes_or_no = |ready: bool| if ready { "yes" } else { "no" }.to_owned();
+    let yes_or_no = |ready: bool| String::from(if ready { "yes" } else { "no" });
     let nodes = nodes
         .into_iter()
         .map(|node| [node.name, node.pool, node.role.to_string(), node.address, node.version, yes_or_no(node.ready)]);
@@ -58,7 +58,7 @@ pub async fn certificates(output: OutputOptions, common: &CommonOptions) -> Resu
     let rows = certificates.into_iter().map(|certificate| {
         let left = match usize::try_from(certificate.expires.duration_since(Timestamp::now()).as_secs()) {
             Ok(seconds) => {
-                count(seconds / 86_400, "day") + if certificate.near_its_end { ", expires soon" } else { "" }
+                count(seconds / 86_400, "day") + if certificate.expires_soon { ", expires soon" } else { "" }
             }
             Err(_) => "expired".to_owned(),
         };

@@ -54,7 +54,7 @@ fn a_cluster_from_apply_to_delete() {
     cluster.chapter("kubeadm certs", || control_plane::kubeadm_reads_the_certificates(&cluster));
     cluster.chapter("encryption and audit", || control_plane::secrets_are_encrypted_and_requests_audited(&cluster));
     cluster.chapter("authorization", || control_plane::nobody_has_more_rights_than_they_were_given(&cluster));
-    cluster.chapter("agent's rights", || node_agent::has_no_pod_and_only_its_accounts_rights(&cluster));
+    cluster.chapter("agent's permissions", || node_agent::has_no_pod_and_only_its_accounts_permissions(&cluster));
     cluster.chapter("agent's certificate", || node_agent::its_client_follows_a_renewed_certificate(&cluster));
     cluster.chapter("stopped agent", || node_agent::status_names_a_stopped_agent_and_apply_starts_it(&cluster));
     cluster.chapter("kubelet renewal", || control_plane::kubelet_renews_its_client_certificate(&cluster));

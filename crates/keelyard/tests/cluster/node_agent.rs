@@ -12,7 +12,7 @@ use crate::harness::Cluster;
 
 const ACCOUNT: &str = "system:serviceaccount:kube-system:keelyard-network";
 
-pub fn has_no_pod_and_only_its_accounts_rights(cluster: &Cluster) {
+pub fn has_no_pod_and_only_its_accounts_permissions(cluster: &Cluster) {
     assert_eq!(cluster.kubectl("get --namespace kube-system daemonsets --output name"), "daemonset.apps/kube-proxy\n");
     let as_kubelet = |arguments: &str| {
         let kubectl = format!("{}/kubectl --kubeconfig {}", paths::BIN, paths::KUBELET_KUBECONFIG);

@@ -48,7 +48,7 @@ fn enforced(rules: &Value, groups: &BTreeMap<&'static str, Value>) -> Vec<Openin
             .is_null()
             .then(|| text(&rule["IP Range"]).parse().unwrap_or_default()),
         to_pools: pools(&rule["Security Group"]),
-        protocol: rule["IP Protocol"].as_str().map(|name| if name == "4" { "ipip" } else { name }.to_owned()),
+        protocol: rule["IP Protocol"].as_str().map(|name| String::from(if name == "4" { "ipip" } else { name })),
         ports: ports(&text(&rule["Port Range"])),
     };
     items(rules).iter().filter(|rule| rule["Direction"] == "ingress").map(rule).collect()

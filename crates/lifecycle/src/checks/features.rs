@@ -38,7 +38,7 @@ pub async fn volume(pods: &ProbePods<'_>) -> Result<String> {
     api.create(&volume_pod(cluster)).await?;
     let has_ended = |found: &[Pod]| match found.first() {
         Some(pod) if matches!(pod::phase(pod), Some("Succeeded" | "Failed")) => Ok(pod.clone()),
-        _ => Err(format!("the provisioner of the class {class} may be down, or may lack rights")),
+        _ => Err(format!("the provisioner of the class {class} may be down, or may lack permissions")),
     };
     let ended = api.wait_for_typed(&scope_of("volume"), cluster.timeout, "a pod with a volume", has_ended).await;
     delete_volume_with_its_claim(cluster).await?;

@@ -83,7 +83,8 @@ pub fn kubelets(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
         return Ok(());
     }
     warn_of_dropped_settings(cx, schedule);
-    // The API server's new client certificate needs its rights, and each Node its pod range before one is handed out.
+    // The API server's new client certificate needs its permissions.
+    // Each Node needs its pod range before one is handed out.
     schedule.run([Step::ApplySystemObjects, Step::SyncNodeObjects { nodes: owned_names(cx.active.iter().copied()) }]);
     // Kubelets will call 127.0.0.1, which kubeadm's certificates lack. An API server loads a new one without a restart.
     let serving_certificate = cx.desired.phases.only(&[Phase::ApiServerCert]);

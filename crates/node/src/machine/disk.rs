@@ -40,6 +40,7 @@ impl Disk {
         }
     }
 
+    /// Replaces invalid UTF-8, so that a damaged file shows as a difference and does not fail the run.
     pub fn text(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
         Ok(self.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }

@@ -62,7 +62,10 @@ pub fn check(checker: &mut Checker, gce: &GceProvider, previous: Option<&Spec>) 
     }
     if spec.pools.iter().all(|pool| pool.role == Role::ControlPlane) {
         checker
-            .warning(&["pools"], "every pod runs on the control plane, and can use its rights in the whole project")
+            .warning(
+                &["pools"],
+                "every pod runs on the control plane, and can use its permissions in the whole project",
+            )
             .fix("add a pool of workers");
     }
 }
@@ -81,7 +84,7 @@ fn service_accounts(checker: &mut Checker, gce: &GceProvider) {
     if accounts.workers.is_some() && accounts.workers == accounts.control_plane {
         let paths = ["workers", "controlPlane"].map(|field| format!("provider.gce.serviceAccounts.{field}"));
         checker
-            .warning(&paths, "workers share the control plane's service account, so every pod gets its rights")
+            .warning(&paths, "workers share the control plane's service account, so every pod gets its permissions")
             .fix("give the workers an account of their own");
     }
 }

@@ -72,7 +72,8 @@ fn google_provided(path: &str) -> ApiResult {
         _ => {}
     }
     if ["images", "machineTypes"].contains(&kind) {
-        item["architecture"] = if is_arm { "ARM64" } else { "X86_64" }.into();
+        let architecture = if is_arm { "ARM64" } else { "X86_64" };
+        item["architecture"] = architecture.into();
     }
     Ok(item)
 }

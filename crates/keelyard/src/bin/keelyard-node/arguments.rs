@@ -86,7 +86,7 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
-    /// Try once to join a cluster as a worker of a scaling group. The loader runs this, in its own directory
+    /// Try once to join a cluster as a worker of a scaling group. The worker's user data runs this
     Join {
         /// The join CA's certificate
         #[arg(long, value_name = "FILE")]
@@ -134,7 +134,7 @@ pub const EXAMPLES: Examples = Examples(&[
     ),
     ("keelyard-node relay 127.0.0.1:6444", "to this node's API proxy"),
     ("keelyard-node join-service --config /etc/keelyard/join-service.json", "as its unit does"),
-    ("keelyard-node join --ca ca.crt --cluster ID --pool workers --endpoint HOST:PORT", "as the loader does"),
+    ("keelyard-node join --ca ca.crt --cluster ID --pool workers --endpoint HOST:PORT", "as user data does"),
     ("sudo keelyard-node reset", "on a host that `keelyard delete` could not reach"),
     ("keelyard-node probe listen --seconds 60 8080 8053/udp", "on one node"),
     ("keelyard-node probe connect 192.0.2.1:8080 192.0.2.1:8053/udp", "and this on another"),

@@ -66,8 +66,8 @@ impl HostDirectory {
         Self { name, path, mount_path: format!("/host{path}"), is_read_only: false }
     }
 
-    fn path_for(&self, layout: NodeAgent) -> &str {
-        match layout {
+    fn path_for(&self, mode: NodeAgent) -> &str {
+        match mode {
             NodeAgent::DaemonSet => &self.mount_path,
             NodeAgent::Service => self.path,
         }
@@ -101,7 +101,7 @@ fn all_requirements(
     network: Option<&Feature>,
     blueprint: &Blueprint,
     facts: &ClusterFacts,
-    layout: NodeAgent,
+    mode: NodeAgent,
 ) -> Requirements {
     // An unmanaged node has no API proxy, so the agent falls back to the `kubernetes` Service there.
     let args = vec!["agent".to_owned(), format!("--api={}", API_PROXY.socket())];
@@ -111,7 +111,7 @@ fn all_requirements(
         features.push(feature);
     }
     for feature in features {
-        let requirements = (feature.requirements)(blueprint, facts, layout);
+        let requirements = (feature.requirements)(blueprint, facts, mode);
         all.args.extend(requirements.args);
         all.rules.extend(requirements.rules);
         all.directories.extend(requirements.directories);

@@ -12,7 +12,7 @@ use crate::{Blueprint, ClassKind, ClusterFacts};
 pub const FEATURE: Feature =
     Feature { is_enabled: |blueprint| blueprint.spec().storage.enabled, components: &[], requirements };
 
-fn requirements(blueprint: &Blueprint, facts: &ClusterFacts, layout: NodeAgent) -> Requirements {
+fn requirements(blueprint: &Blueprint, facts: &ClusterFacts, mode: NodeAgent) -> Requirements {
     let volumes = HostDirectory::new("volumes", paths::VOLUMES);
     let class = json!({
         "provisioner": PROVISIONER,
@@ -26,7 +26,7 @@ fn requirements(blueprint: &Blueprint, facts: &ClusterFacts, layout: NodeAgent) 
         .user_objects()
         .any(|object| object.kind() == "StorageClass" && object.name() == crate::storage::CLASS);
     Requirements {
-        args: vec![format!("--volumes={}", volumes.path_for(layout))],
+        args: vec![format!("--volumes={}", volumes.path_for(mode))],
         rules: vec![
             k8s::rule("", &["persistentvolumeclaims"], k8s::READ),
             k8s::rule("", &["persistentvolumes"], &["get", "list", "watch", "create", "patch", "delete"]),

@@ -25,7 +25,7 @@ pub struct ClusterObjects<'a> {
 pub struct Permissions {
     /// The bridge port of each pod that is known. Any other pod may do nothing.
     pub devices: BTreeMap<Ipv4Addr, String>,
-    /// Addresses that another Pod's status still names. Other nodes would grant them that Pod's rights.
+    /// Addresses that another Pod's status still names. Other nodes would grant them that Pod's access.
     pub contested: BTreeSet<Ipv4Addr>,
     pub ingress: Allowed,
     pub egress: Allowed,
