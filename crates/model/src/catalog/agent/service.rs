@@ -1,7 +1,7 @@
 //! The node agent as a systemd service, which saves each node a pod.
 //!
 //! The service has no token. It authenticates with kubelet's certificate and impersonates the agent's ServiceAccount.
-//! That gives a node no new access, since its kubelet can request a token for any pod that runs on it.
+//! That gives a node no more access than the DaemonSet does, since a kubelet can request that pod's token.
 
 use keelyard_spec::{Cni, NodeAgent};
 use serde::{Deserialize, Serialize};
