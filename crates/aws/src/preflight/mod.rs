@@ -39,8 +39,8 @@ async fn check_bucket(aws: &Aws, new: &[&Resource]) -> Vec<String> {
     }
     if best_effort(bucket::is_foreign(aws)).await == Some(true) {
         problems.push(format!(
-            "`irsa` needs the bucket {}, which is another account's, or which you may not read; compare your permissions \
-             with `keelyard explain permissions`, or set `irsa: false`",
+            "`irsa` needs the bucket {}, which is another account's, or which you may not read; compare your \
+             permissions with `keelyard explain permissions`, or set `irsa: false`",
             aws.names().discovery_bucket()
         ));
     }

@@ -83,8 +83,8 @@ impl Blueprint {
         const TOKEN: &str = "Any pod gets the token of its node's service account, with metadata concealment too. So any \
                              pod on the control plane gets all of the above. A pod on a worker gets only what \
                              kubelet may, and what you gave to an account of your own.";
-        const SECRET: &str = "The application credential has the project permissions of the user who made it. Whoever can \
-                              read Secrets in kube-system gets it. Machines have no credentials.";
+        const SECRET: &str = "The application credential has the project permissions of the user who made it. \
+                              Whoever can read Secrets in kube-system gets it. Machines have no credentials.";
         match self.spec().provider.kind() {
             ProviderKind::Aws => vec![HOP_LIMIT, SHARED, NO_POLICIES, WITH_IRSA],
             ProviderKind::Gce => vec![TOKEN, NO_POLICIES],
