@@ -26,7 +26,9 @@ fn a_cloud_is_checked_and_rendered_and_anything_more_names_the_feature() {
         let machine = if cloud == "openstack" { ", machineType: m1.large, image: own" } else { "" };
         let pools =
             format!("[{{name: control, role: control-plane{machine}}}, {{name: workers, role: worker{machine}}}]");
-        let sandbox = Sandbox::with(&format!("provider: {{{cloud}: {settings}}}\npools: {pools}"));
+        let firewall = "{sshAccess: [198.51.100.0/24]}";
+        let sandbox =
+            Sandbox::with(&format!("provider: {{{cloud}: {settings}}}\npools: {pools}\nfirewall: {firewall}"));
         for args in ["check", "render spec", "render manifests", "render user-data workers", "explain firewall"] {
             assert_eq!(run(&sandbox, args).exits(0).stdout, sandbox.run(args).exits(0).stdout, "{cloud}: {args}");
         }
