@@ -9,6 +9,9 @@ const RESTARTS_IN_A_LOOP: u32 = 3;
 const RESTART_WINDOW: Duration = Duration::from_secs(60);
 /// kubelet restarts a container at once, and again after ten seconds. After a transient failure it is back by then.
 const CONTAINER_GRACE: Duration = Duration::from_secs(12);
+/// An upgraded kubelet may start a static pod twice before it stops the old one, which still has the ports.
+/// The third start comes at the first sync after the back-off, and syncs are up to 15 seconds apart.
+const TAKEN_PORT_GRACE: Duration = Duration::from_secs(30);
 
 /// Follows systemd's count of a unit's automatic restarts.
 #[derive(Default)]
@@ -48,7 +51,8 @@ impl ContainerExits {
             return None;
         };
         let failing_since = *self.failing_since.get_or_insert(now);
-        let keeps_exiting = exit.restart_count > 0 && now.saturating_sub(failing_since) >= CONTAINER_GRACE;
+        let grace = if line.contains("address already in use") { TAKEN_PORT_GRACE } else { CONTAINER_GRACE };
+        let keeps_exiting = exit.restart_count > 0 && now.saturating_sub(failing_since) >= grace;
         keeps_exiting.then_some(line)
     }
 }
@@ -79,6 +83,13 @@ mod tests {
     fn three_restarts_during_the_wait_are_a_loop() {
         assert_eq!(unit_loop_at(&[(3, 91), (4, 92), (5, 93), (6, 93), (7, 94)]), Some(7));
         assert_eq!(unit_loop_at(&[(3, 91), (4, 0), (5, 1), (8, 3)]), Some(8));
+    }
+
+    #[test]
+    fn a_taken_port_is_a_loop_only_after_kubelet_has_had_time_for_a_third_start() {
+        let taken = Some("listen tcp 192.0.2.1:2380: bind: address already in use");
+        assert_eq!(container_loop_at(&[(3, 1, taken), (15, 1, taken), (28, 1, taken)]), None);
+        assert_eq!(container_loop_at(&[(3, 1, taken), (15, 2, taken), (33, 2, taken)]), Some(33));
     }
 
     #[test]
